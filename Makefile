@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The GPU check installs nothing: it uses .venv if there is one, and else the system's Python.
+GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+
+.PHONY: install demo test bench gpu-check
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+demo: install
+	$(BIN)/cautious demo
+
+test: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+bench: install
+	$(BIN)/python -m benchmarks
+
+gpu-check:
+	$(GPU_PYTHON) -m benchmarks.gpu_check

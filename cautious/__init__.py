@@ -1,0 +1,54 @@
+"""Classifiers that can say "I don't know"."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cautious.conformal.rejection import Budget, singleton_error
+    from cautious.errors import CautiousError, CautiousWarning
+    from cautious.estimators.kde_classifier import CautiousClassifier
+    from cautious.estimators.model_file import load
+    from cautious.estimators.probe import LinearProbe
+    from cautious.estimators.wrapper import ConformalClassifier
+    from cautious.evaluation.metrics import evaluate
+    from cautious.features.data import extract, read_features
+
+__version__ = "0.1.0"
+__all__ = [
+    "Budget",
+    "CautiousClassifier",
+    "CautiousError",
+    "CautiousWarning",
+    "ConformalClassifier",
+    "LinearProbe",
+    "evaluate",
+    "extract",
+    "load",
+    "read_features",
+    "singleton_error",
+]
+
+# Names are imported on first use, so that `cautious --help` does not wait for torch.
+_HOMES = {
+    "Budget": "conformal.rejection",
+    "CautiousClassifier": "estimators.kde_classifier",
+    "CautiousError": "errors",
+    "CautiousWarning": "errors",
+    "ConformalClassifier": "estimators.wrapper",
+    "LinearProbe": "estimators.probe",
+    "evaluate": "evaluation.metrics",
+    "extract": "features.data",
+    "load": "estimators.model_file",
+    "read_features": "features.data",
+    "singleton_error": "conformal.rejection",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cautious' has no attribute {name!r}")
+    return getattr(import_module(f"cautious.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

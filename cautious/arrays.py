@@ -1,0 +1,118 @@
+"""Reading rows from arrays, tensors and stores, without copying the whole of them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import fields, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cautious.errors import CautiousError
+
+Index = slice | np.ndarray
+
+LARGEST_VALUE = 1e15  # Sums of squares of such values still fit in float32.
+
+
+class LazyRows(ABC):
+    """A matrix whose rows are read on request."""
+
+    shape: tuple[int, int]
+    ndim = 2
+    backbone: Any = None  # The `BackboneSpec` that made the rows, if it is known.
+
+    @abstractmethod
+    def read(self, positions: np.ndarray) -> np.ndarray:
+        """The rows at `positions`: (n,) int64."""
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Index) -> np.ndarray:
+        if isinstance(index, slice):
+            return self.read(np.arange(*index.indices(len(self))))
+        index = np.asarray(index)
+        if index.ndim == 0:
+            return self.read(index[None])[0]
+        return self.read(np.flatnonzero(index) if index.dtype == bool else index)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype=dtype)
+
+
+Matrix = np.ndarray | Tensor | LazyRows
+
+
+class Subset(LazyRows):
+    """Some rows of another matrix."""
+
+    def __init__(self, matrix: Matrix, positions: np.ndarray) -> None:
+        self.matrix, self.positions = matrix, positions
+        self.shape = (len(positions), matrix.shape[1])
+        self.backbone = getattr(matrix, "backbone", None)
+
+    def read(self, positions: np.ndarray) -> np.ndarray:
+        return to_numpy(self.matrix[self.positions[positions]])
+
+
+def to_numpy(values: Any) -> np.ndarray:
+    if isinstance(values, Tensor):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    return np.asarray(values)
+
+
+def to_tensor(values: np.ndarray | Tensor) -> Tensor:
+    if isinstance(values, Tensor):
+        return values.detach()
+    # torch takes neither read-only arrays nor negative strides.
+    return torch.from_numpy(np.require(values, requirements=["C", "W", "E"]))
+
+
+def take(matrix: Matrix, index: Index, device: torch.device) -> Tensor:
+    """Rows of `matrix` on `device`, as float32 or float64, checked to be finite."""
+    rows = to_tensor(matrix[index]).to(device).contiguous()
+    rows = (
+        rows.float() if rows.element_size() <= 2 or rows.dtype == torch.float32 else rows.double()
+    )
+    if len(rows) and not all(abs(bound.item()) <= LARGEST_VALUE for bound in rows.aminmax()):
+        row, column = (~(rows.abs() <= LARGEST_VALUE)).nonzero()[0].tolist()
+        position = np.arange(len(matrix))[index][row]
+        while isinstance(matrix, Subset):
+            position, matrix = matrix.positions[position], matrix.matrix
+        raise CautiousError(
+            f"row {position}, column {column} of the features is {rows[row, column].item():g}; "
+            f"NaN, infinity and values beyond {LARGEST_VALUE:g} cannot be scored. "
+            "Remove such rows or fill them in."
+        )
+    return rows
+
+
+def by_class(classes: np.ndarray, n_classes: int = 0) -> list[np.ndarray]:
+    """For each class number, the positions in `classes` that hold it, in order."""
+    ends = np.bincount(classes, minlength=n_classes).cumsum()
+    return np.split(np.argsort(classes, kind="stable"), ends[:-1])
+
+
+class Columns:
+    """Base of dataclasses whose fields are tensors with one entry per row."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.tensors().values())))
+
+    def __getitem__(self, index: Index | Tensor) -> Self:
+        return type(self)(**{name: tensor[index] for name, tensor in self.tensors().items()})
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(**{name: tensor.to(device) for name, tensor in self.tensors().items()})
+
+    def replace(self, **changes: Tensor) -> Self:
+        return replace(self, **changes)  # type: ignore[type-var]
+
+    @classmethod
+    def concat(cls, parts: list[Self]) -> Self:
+        names = parts[0].tensors()
+        return cls(**{name: torch.cat([getattr(part, name) for part in parts]) for name in names})

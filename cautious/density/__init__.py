@@ -1,0 +1,1 @@
+"""From features to log p̂(x|y): the per-class Gaussian KDE and its kernels."""

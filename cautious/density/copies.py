@@ -1,0 +1,96 @@
+"""Near-copies: rows so close to a row of their class that they are no new evidence about it.
+
+Scored against its own near-copies, a row looks far more typical than a new input ever will, and
+thresholds set on such scores cover almost nothing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cautious.arrays import Columns
+from cautious.density.rows import EMBEDDING_COLUMNS, Rows, squared_distances
+from cautious.progress import blocks
+
+NEAR_COPY = 0.15  # Of a row's median squared distance to its class.
+SAME_ROW = 0.01  # On that scale, one image through the backbone twice, on any hardware.
+_MEDIAN_ROWS = 256
+_COUNTED_ROWS = 4096
+_BLOCK_VALUES = 1 << 22
+
+
+@dataclass(frozen=True)
+class LeaveOut(Columns):
+    """A query is scored without its group, and without its class's rows within its radius."""
+
+    classes: Tensor  # (n,) int64
+    radii: Tensor  # (n,) float64, squared distances
+    groups: Tensor  # (n,) int64, 0 for none
+
+
+def copy_radii(queries: Rows, class_rows: Rows, share: float) -> Tensor:
+    """(n_queries,) float64: the squared distance within which a row is a copy of the query.
+
+    In few columns, distinct rows are often that close, so only exact copies count.
+    """
+    exact = queries.rounding()
+    if not share or queries.values.shape[1] < EMBEDDING_COLUMNS:
+        return exact
+    medians = [
+        distances.masked_fill_(distances <= exact[block, None], torch.nan).nanmedian(1).values
+        for block, distances in distance_blocks(
+            queries, class_rows[_spread(class_rows, _MEDIAN_ROWS)]
+        )
+    ]
+    return torch.fmax(share * torch.cat(medians), exact)
+
+
+def is_discrete(sample: Tensor) -> bool:
+    """Whether the rows, in few columns, fill so much of a grid that some are equal by chance.
+
+    Equal rows are then independent observations, not copies. Among distinct rows, a column of
+    measurements repeats next to no value, however often the rows themselves were copied.
+    """
+    if sample.shape[1] >= EMBEDDING_COLUMNS:
+        return False
+    distinct = sample.unique(dim=0)
+    pairs = len(distinct) * (len(distinct) - 1) / 2
+    chance = 1.0
+    for column in distinct.T:
+        counts = column.unique(return_counts=True)[1].double()
+        chance *= (counts * (counts - 1)).sum().item() / max(1, 2 * pairs)
+    # One column has no grid to fill, so whole numbers stand in for the test.
+    return pairs * chance >= 0.5 or (sample.shape[1] == 1 and not sample.frac().any())
+
+
+def has_copy(queries: Rows, radii: Tensor, rows: Rows) -> Tensor:
+    """(n_queries,) bool: whether any of `rows` lies within the query's radius."""
+    return torch.cat([d.amin(1) <= radii[block] for block, d in distance_blocks(queries, rows)])
+
+
+def copy_weights(rows: Rows, leave_out: LeaveOut) -> Tensor:
+    """(n,) float64 for the rows of one class: 1/m for a row that is one of m copies or in a group
+    of m. The sum is the number of independent rows. A large class is counted on a sample.
+    """
+    sample = _spread(rows, _COUNTED_ROWS)
+    is_sampled = torch.zeros_like(leave_out.radii)
+    is_sampled[sample] = 1
+    counts = []
+    for block, distances in distance_blocks(rows, rows[sample]):
+        groups = leave_out.groups[block, None]
+        grouped = (groups == leave_out.groups[sample]) & (groups != 0)
+        counts.append(((distances <= leave_out.radii[block, None]) | grouped).sum(1))
+    others = (torch.cat(counts) - is_sampled).clamp_(min=0)
+    return 1 / (1 + others * (len(rows) / is_sampled.sum()))
+
+
+def distance_blocks(queries: Rows, rows: Rows) -> Iterator[tuple[slice, Tensor]]:
+    """Squared distances from a few queries at a time to all of `rows`."""
+    for block in blocks(len(queries), max(64, _BLOCK_VALUES // len(rows))):
+        yield block, squared_distances(queries[block], rows)
+
+
+def _spread(rows: Rows, most: int) -> slice:
+    return slice(None, None, -(-len(rows) // most))

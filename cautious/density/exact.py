@@ -1,0 +1,61 @@
+"""The exact sum over all rows, on the fastest kernel that the rows and the device allow."""
+
+import math
+from importlib.util import find_spec
+from types import ModuleType
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cautious.density import blocked
+from cautious.density.copies import LeaveOut
+from cautious.density.rows import Rows
+from cautious.density.terms import Mask, Pieces, QueryTerms, RowTerms
+
+
+def best_kernel(rows: Rows) -> ModuleType:
+    values = rows.values
+    fusable = values.is_cuda and values.dtype == torch.int8 and find_spec("triton") is not None
+    # Triton's int8 product needs the tensor cores of Ampere or later.
+    if fusable and torch.cuda.get_device_capability(values.device) >= (8, 0):
+        from cautious.density import fused
+
+        return fused
+    return blocked
+
+
+class ExactSum:
+    """`logsumexp_i(-|x - x_i|² / 2h²)` for each class of `rows`, which are sorted by class."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        counts: np.ndarray,
+        groups: Tensor,
+        bandwidth: float,
+        kernel: ModuleType | None = None,
+    ) -> None:
+        kernel = kernel or best_kernel(rows)
+        self.piece_sums = kernel.piece_sums
+        self.pieces = Pieces(counts, kernel.PIECE_ROWS, rows.values.device)
+        self.rate = 1 / (2 * bandwidth**2 * math.log(2))  # Base-2 exponent per squared distance.
+        bias = (-self.rate * rows.norms).to(rows.float_dtype)
+        self.terms = RowTerms(rows.values, self._gain(rows), bias, groups)
+
+    def __call__(self, queries: Rows, leave_out: LeaveOut | None = None) -> Tensor:
+        """(n_queries, n_classes) float64."""
+        mask = None
+        if leave_out is not None:
+            ceilings = (self.rate * (queries.norms - leave_out.radii)).to(queries.float_dtype)
+            mask = Mask(leave_out.classes, ceilings, leave_out.groups)
+        terms = QueryTerms(queries.values, self._gain(queries))
+        sums = blocked.class_sums(
+            self.piece_sums(terms, self.terms, self.pieces, mask), self.pieces
+        )
+        sums = sums.T.contiguous().double().sub_(self.rate * queries.norms[:, None])
+        # Exponents overflow only for queries so far away that the density is 0.
+        return sums.mul_(math.log(2)).nan_to_num_(-math.inf, -math.inf, -math.inf)
+
+    def _gain(self, rows: Rows) -> Tensor:
+        return (math.sqrt(2 * self.rate) * rows.scales).to(rows.float_dtype)
