@@ -1,0 +1,1 @@
+"""From scores to thresholds, p-values, sets and rejections. Higher scores are more typical."""

@@ -1,0 +1,98 @@
+"""Everything that follows from a batch's scores, for any model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from cautious.conformal.calibration import Calibration, Scored, margins
+from cautious.conformal.scores import top_two
+
+ANSWER, AMBIGUOUS, UNKNOWN = range(3)
+DECISIONS = ("answer", "ambiguous", "unknown")
+RULES = ("direct", "confidence")
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """Each result is a tensor with one entry per row, worked out when it is first asked for."""
+
+    scored: Scored
+    calibration: Calibration
+    per_class: bool
+    novelty_level: float
+    draws: Callable[[], Tensor]
+
+    def sets(self, thresholds: Tensor) -> Tensor:
+        """(n, n_classes) bool, equal to `p > α`."""
+        scores = self.scored.scores
+        # Rounded up into the scores' type, a threshold admits the same scores with no cast of them.
+        bounds = thresholds.to(scores)
+        above = bounds.nextafter(bounds.new_tensor(torch.inf))
+        return scores >= torch.where(bounds < thresholds.to(scores.device), above, bounds)
+
+    @cached_property
+    def p(self) -> Tensor:
+        """(n, n_classes) float64."""
+        return self.calibration.ranks(self.per_class).p_values(self.scored.scores)
+
+    @cached_property
+    def smoothed_p(self) -> Tensor:
+        draws = self.draws().to(self.scored.scores.device)
+        return self.calibration.ranks(self.per_class).p_values(self.scored.scores, draws)
+
+    @cached_property
+    def best(self) -> Tensor:
+        """(n,) int64: the class with the most evidence."""
+        return self.scored.evidence.argmax(1)
+
+    @cached_property
+    def credibility(self) -> Tensor:
+        """The largest p-value: the α from which the set is empty."""
+        return self.p.amax(1)
+
+    @cached_property
+    def second_p(self) -> Tensor:
+        """The second largest p-value: the α from which the set has at most one label."""
+        return top_two(self.p)[2].clamp(min=0)
+
+    @property
+    def confidence(self) -> Tensor:
+        return 1 - self.second_p
+
+    @cached_property
+    def novelty_p(self) -> Tensor | None:
+        """The rank of the total density among the calibration rows'; None without a density."""
+        totals = self.scored.totals
+        return None if totals is None else self.calibration.novelty.p_values(totals[:, None])[:, 0]
+
+    @cached_property
+    def novel(self) -> Tensor:
+        """(n,) bool. A row below every calibration row is novel, however few of those there are."""
+        if self.novelty_p is None:
+            return torch.zeros_like(self.best, dtype=torch.bool)
+        lowest = 1 / (len(self.calibration.novelty.scores) + 1)
+        return self.novelty_p <= max(self.novelty_level, lowest)
+
+    def error_p(self, rule: str, only: int | None = None) -> tuple[Tensor, Tensor]:
+        """Each row's answer (n,) int64, and a smoothed p with P(wrong and p ≤ t) ≤ t.
+
+        p is +∞ for rows that no budget accepts: novel ones, and answers other than `only`.
+        """
+        if rule == "direct":
+            best, top, second = top_two(self.scored.evidence)
+            keys, draws = -margins(top, second)[:, None], self.draws().to(best.device)
+            p = self.calibration.errors(only).p_values(keys, draws)[:, 0]
+        else:
+            best, top, second = top_two(self.smoothed_p)
+            tied = self.smoothed_p.gather(1, self.best[:, None])[:, 0] == top
+            best, p = torch.where(tied, self.best, best), second.clamp(min=0)
+        barred = self.novel if only is None else self.novel | (best != only)
+        return best, p.masked_fill(barred, torch.inf)
+
+
+def decide(sizes: Tensor, novel: Tensor) -> Tensor:
+    """(n,) int64, positions in `DECISIONS`, from set sizes and novelty."""
+    return torch.where(novel | (sizes == 0), UNKNOWN, torch.where(sizes == 1, ANSWER, AMBIGUOUS))

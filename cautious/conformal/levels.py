@@ -1,0 +1,78 @@
+"""α for each class, and the errors for classes that are too small for theirs."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cautious.conformal.ranks import rows_needed
+from cautious.errors import CautiousError, check_share, listing, warn
+
+Alpha = float | Mapping[Any, float]
+
+
+def class_alphas(alpha: Alpha, labels: np.ndarray, per_class: bool = True) -> np.ndarray:
+    """(n_classes,) float64 from one α or from {label: α}."""
+    if not isinstance(alpha, Mapping):
+        return np.full(len(labels), check_share("alpha", alpha))
+    if not per_class:
+        raise CautiousError(
+            "an alpha for each class needs per-class thresholds; give one alpha, or drop "
+            "--pooled (per_class=False)."
+        )
+    by_name = {str(label): value for label, value in alpha.items()}
+    names = [str(label) for label in labels.tolist()]
+    if missing := [repr(name) for name in names if name not in by_name]:
+        raise CautiousError(f"alpha has no entry for {listing(missing)}; give one for every class.")
+    return np.array([check_share(f"alpha for {name!r}", by_name[name]) for name in names])
+
+
+def check_sizes(
+    labels: np.ndarray | None,
+    alphas: np.ndarray,
+    rows: np.ndarray,
+    units: np.ndarray | None = None,
+    grouped: bool = False,
+) -> None:
+    """Refuse strata whose threshold would be -∞: they would be in every set, and none be empty.
+
+    labels: (n_strata,), or None if pooled; units: how many of the rows are independent. A shortage
+    of those is an error too if most rows are copies. Otherwise, and for groups that the user
+    named, the lowest score serves as the threshold and a warning gives the coverage that holds.
+    """
+    needed = np.array([rows_needed(alpha) for alpha in alphas.tolist()])
+    units = rows if units is None else units
+    short = units < needed
+    if not short.any():
+        return
+    refused = (rows < needed) | (short & (2 * units <= rows) & (not grouped))
+
+    names = ["the pool"] if labels is None else [f"class {label!r}" for label in labels.tolist()]
+
+    def describe(stratum: int) -> str:
+        copies = (
+            "" if units[stratum] == rows[stratum] else f", {units[stratum]} of them independent"
+        )
+        return (
+            f"{names[stratum]} has {rows[stratum]} calibration rows{copies} "
+            f"(alpha={alphas[stratum]:g} needs {needed[stratum]})"
+        )
+
+    shown = np.flatnonzero(refused if refused.any() else short)
+    fewest = int(units[shown].min())
+    problem = listing(map(describe, shown.tolist()), 5)
+    if not refused.any():
+        warn(
+            f"{problem}. A group or a run of near-copies counts once, so coverage there is "
+            f"guaranteed only to {fewest / (fewest + 1):.0%}; add independent rows or raise alpha."
+        )
+        return
+    ways = ["Add rows"]
+    if fewest:
+        ways.append(f"raise alpha to {math.ceil(1000 / (fewest + 1)) / 1000:g}")
+    if labels is not None:
+        ways.append("share one threshold with --pooled (per_class=False)")
+        if (rows[shown] < needed[shown]).all():
+            ways.append(f"leave such classes out with --min-class-size {needed[shown].max()}")
+    raise CautiousError(f"{problem}. {', or '.join(ways)}.")

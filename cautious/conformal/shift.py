@@ -1,0 +1,48 @@
+"""A test of the guarantee's one assumption: that a batch resembles the calibration rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import betabinom
+
+from cautious.conformal.ranks import p_value, rank
+
+LEVEL = 0.01  # The share of ordinary batches that fail.
+_TAILS = (0.01, 0.05, 0.2, 0.5)
+
+
+@dataclass(frozen=True)
+class Shift:
+    detected: bool
+    p_value: float
+    tail: float  # This share of the calibration rows is at least as unusual as
+    share: float  # this share of the batch; without a shift the two are about equal.
+
+    def __str__(self) -> str:
+        p = "p < 1e-9" if self.p_value < 1e-9 else f"p = {self.p_value:.2g}"
+        if not self.detected:
+            return f"No sign that these inputs differ from the calibration data ({p})."
+        return (
+            f"These inputs differ from the calibration data: {self.share:.0%} are as unusual as "
+            f"its oddest {self.tail:.0%} ({p}). Do not rely on the promised coverage for them; "
+            "recalibrate on data like them."
+        )
+
+
+def shift_test(novelty_p: np.ndarray, rows: int, units: int) -> Shift:
+    """Whether too many of a batch's novelty p-values are small, given `rows` calibration rows of
+    which `units` are independent.
+
+    The p-values share one calibration set, so the number under its r-th lowest score is
+    beta-binomial, not binomial. A few tails are tested, with Bonferroni's correction.
+    """
+    tests = []
+    for r in {max(1, rank(tail, rows, units)) for tail in _TAILS}:
+        tail = p_value(r - 1, rows, units)
+        count = int((novelty_p <= tail).sum())
+        law = betabinom(len(novelty_p), tail * (units + 1), (1 - tail) * (units + 1))
+        chance = law.pmf(np.arange(count, len(novelty_p) + 1)).sum()
+        tests.append((float(chance), float(tail), count / len(novelty_p)))
+    chance, tail, share = min(tests)
+    p = min(1.0, chance * len(tests))
+    return Shift(p <= LEVEL, p, tail, share)
