@@ -1,0 +1,3 @@
+from cautious.cli import main
+
+main()

@@ -1,0 +1,68 @@
+"""The command line. Commands import torch only once they run, so that help is instant."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import typer
+
+from cautious.cli import calibrate, classes, demo, evaluate, extract, outliers, predict
+from cautious.cli.output import note
+from cautious.errors import CautiousError, CautiousWarning, cause
+
+app = typer.Typer(
+    help='Classifiers that can say "I don\'t know".',
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in (
+    extract.extract,
+    calibrate.calibrate,
+    predict.predict,
+    evaluate.evaluate,
+    outliers.outliers,
+    demo.demo,
+):
+    app.command()(_command)
+app.add_typer(classes.app, name="classes")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. Bad input ends in one line on standard error and exit status 1."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", CautiousWarning)
+        warnings.filterwarnings("ignore", module="PIL")
+        warnings.showwarning = _once_each()
+        try:
+            app(arguments, prog_name="cautious")
+        except CautiousError as error:
+            note(f"error: {error}")
+            sys.exit(1)
+        except OSError as error:
+            place = (
+                f": {os.fsdecode(error.filename)}"
+                if isinstance(error.filename, str | bytes)
+                else ""
+            )
+            note(f"error: {error.strerror or cause(error)}{place}. Mend that and run again.")
+            sys.exit(1)
+
+
+def run(command: str) -> None:
+    """For the scripts, each of which is one command."""
+    main([command, *sys.argv[1:]])
+
+
+def _once_each() -> Any:
+    shown = set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            note(f"warning: {message}")
+
+    return show

@@ -1,0 +1,55 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from cautious.cli import options
+from cautious.cli.output import say, say_table
+
+_TRAIN, _TEST, _NOISE = 600, 300, 40
+
+
+def demo(
+    output: Annotated[Path, Option("--output", "-o", help="A folder for the results.")] = Path(
+        "out/demo"
+    ),
+    backbone: options.Backbone = None,
+    device: options.Device = "auto",
+) -> None:
+    """Learn handwritten digits through the real backbone, then meet noise and photographs."""
+    from cautious import CautiousClassifier
+    from cautious.cli.loading import Reader
+    from cautious.evaluation.metrics import evaluation, unlabelled_figures
+    from cautious.evaluation.survey import survey
+    from cautious.features.backbone import BackboneChoice
+    from cautious.sources import generated
+
+    reader = Reader(BackboneChoice(backbone, device=device))
+    digits = generated.digits()
+    say(f"Learning {_TRAIN} handwritten digits through {reader.backbone.spec.name}, to cover 90%.")
+    train, test = reader.features(digits[:_TRAIN]), reader.features(digits[_TRAIN : _TRAIN + _TEST])
+    model = CautiousClassifier(device=device).fit(train.features, train.labels)
+    model.save(output / "digits.safetensors")
+    result = evaluation(model, test.features, test.labels, None, None, False)
+    figures = {"new digits": result.figures}
+    for name, source in {
+        "noise": generated.noise(_NOISE),
+        "photographs": generated.photographs(),
+    }.items():
+        figures[name] = unlabelled_figures(survey(model, reader.features(source).features))
+    say()
+    say_table(
+        ["input", "n", "true label in set", "set size", "empty set"],
+        [
+            [
+                name,
+                row["n"],
+                f"{row['coverage']:.1%}" if "coverage" in row else "-",
+                f"{row['mean_size']:.2f}",
+                f"{row['null_rate']:.1%}",
+            ]
+            for name, row in figures.items()
+        ],
+    )
+    say()
+    say(f"The model is {output / 'digits.safetensors'}")

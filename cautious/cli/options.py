@@ -1,0 +1,59 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cautious.cli.config import apply_config
+
+Model = Annotated[Path, Argument(help="A model file from calibrate.")]
+Data = Annotated[Path, Argument(help="Images, a CSV table of them, a feature store or an .npz.")]
+Config = Annotated[
+    Path | None,
+    Option(help="A YAML file of these options; flags win.", callback=apply_config, is_eager=True),
+]
+Backbone = Annotated[
+    str | None, Option(help="A timm model. [default: the model's, or inception_v3.tv_in1k]")
+]
+Weights = Annotated[Path | None, Option(help="A local weights file for the backbone.")]
+Resize = Annotated[
+    str | None, Option(help="crop (as the weights ask), or pad or squash to keep the whole frame.")
+]
+Precision = Annotated[str, Option(help="Of the backbone: auto, float32 or bfloat16.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Label = Annotated[str | None, Option(help="The table's column that holds the labels.")]
+Split = Annotated[str | None, Option(help="Use only this split: train, val or test.")]
+Groups = Annotated[
+    str | None,
+    Option(
+        help="Rows to leave out together: a table's column, or subfolders for class/group/image."
+    ),
+]
+Alpha = Annotated[
+    float | None,
+    Option(help="The share of true labels that sets may miss. [default: the model's, or 0.1]"),
+]
+ClassAlpha = Annotated[
+    list[str] | None, Option(metavar="LABEL=ALPHA", help="An alpha for one class; repeatable.")
+]
+Pooled = Annotated[
+    bool | None, Option("--pooled/--per-class", help="One threshold for all classes, or one each.")
+]
+NoveltyLevel = Annotated[
+    float | None,
+    Option(help="Inputs with a novelty p-value up to this are unknown. [default: 0.05]"),
+]
+MaxErrors = Annotated[
+    float | None, Option(help="Answer as many inputs as possible with this many expected errors.")
+]
+MaxErrorRate = Annotated[
+    float | None, Option(help="Or with this expected share of errors among the answers.")
+]
+Rule = Annotated[str, Option(help="How a budget picks its answers: direct or confidence.")]
+OnlyLabel = Annotated[str | None, Option(help="Spend the budget on this predicted class alone.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace an output that holds something else.")
+]
+Seed = Annotated[int, Option(help="For splits, samples and draws.")]

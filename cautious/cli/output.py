@@ -1,0 +1,160 @@
+"""What the commands print. Results go to standard output, and notes to standard error."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from cautious.text import printable
+
+_MOST_CLASSES = 30
+
+
+def say(line: str = "") -> None:
+    _write(sys.stdout, line)
+
+
+def note(line: str) -> None:
+    _write(sys.stderr, line)
+
+
+def say_json(figures: dict[str, Any]) -> None:
+    print(json.dumps(figures, allow_nan=False))
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The first column is aligned left and the others right."""
+    lines = [[printable(cell) for cell in row] for row in [header, *rows]]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for first, *rest in lines:
+        cells = (cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True))
+        say("  ".join([first.ljust(widths[0]), *cells]))
+
+
+def say_classes(model: Any) -> None:
+    """Each class's rows and threshold."""
+    ranks, density = model.calibration_.ranks(True), model.density_
+    columns = {
+        "class": [model.class_name(label) for label in model.classes_.tolist()],
+        "rows": ["-"] * len(ranks.rows) if density is None else density.counts,
+        "calibration rows": ranks.rows,
+        "threshold": [f"{threshold:.4g}" for threshold in model.thresholds_],
+    }
+    if (ranks.units < ranks.rows).any():
+        columns["independent"] = ranks.units
+    say_table(list(columns), zip(*columns.values(), strict=True))
+
+
+def say_evaluation(model: Any, figures: dict[str, Any]) -> None:
+    low, high = figures["coverage_interval"]
+    say(f"{figures['n']:,} inputs, {_level(figures)}")
+    say(
+        f"coverage    {figures['coverage']:.3f}  (promised {figures['promised']:.3f}; "
+        f"95% interval {low:.3f} to {high:.3f})"
+    )
+    _say_sets(figures)
+    say(f"accuracy    top-1 {figures['top1']:.1%}, top-5 {figures['top5']:.1%}")
+    if budget := figures.get("budget"):
+        limit = budget["max_errors"]
+        limit = f"a rate of {budget['max_error_rate']:g}" if limit is None else f"{limit:g} errors"
+        say(
+            f"budget      {limit}: answered {budget['answered']:,} "
+            f"({budget['answered_rate']:.1%}), "
+            f"{budget['errors']:,} wrong ({budget['error_rate']:.1%})"
+        )
+    if figures["n_seen"]:
+        fate = "are counted, which flatters it" if figures["seen_included"] else "were left out"
+        say(f"{figures['n_seen']:,} inputs that the model was fitted or calibrated on {fate}.")
+    _say_class_figures(model, figures["classes"])
+    curve = figures["curve"]
+    points = zip(
+        curve["alpha"], curve["coverage"], curve["mean_size"], curve["null_rate"], strict=True
+    )
+    say()
+    say_table(
+        ["alpha", "coverage", "set size", "empty"],
+        [
+            (a, f"{c:.3f}", f"{s:.2f}", f"{e:.1%}")
+            for a, c, s, e in points
+            if a in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
+        ],
+    )
+    if others := figures["other_classes"]:
+        say()
+        rows = [(label, row["n"], f"{row['unknown_rate']:.1%}") for label, row in others.items()]
+        say_table(["not in the model", "n", "called unknown"], rows)
+    say_doubts(model, figures["shift"])
+
+
+def say_outliers(model: Any, figures: dict[str, Any]) -> None:
+    say(f"{figures['n']:,} inputs, {_level(figures)}")
+    _say_sets(figures)
+    if "fdr" in figures:
+        say(f"outliers    {figures['n_flagged']:,} at a false discovery rate of {figures['fdr']:g}")
+        for path in figures["flagged"]:
+            say(f"  {path}")
+    say_doubts(model, figures["shift"])
+
+
+def say_doubts(model: Any, shift: dict[str, Any] | None, write: Any = say) -> None:
+    """The reasons not to rely on the guarantee, if there are any."""
+    from cautious.conformal.shift import Shift
+
+    if model.caveat_:
+        write(model.caveat_)
+    if shift and shift["detected"]:
+        write(str(Shift(**shift)))
+
+
+def _say_sets(figures: dict[str, Any]) -> None:
+    empty = round(figures["null_rate"] * figures["n"])
+    say(f"set size    {figures['mean_size']:.2f} on average")
+    say(f"empty sets  {figures['null_rate']:.1%}  ({empty:,} of {figures['n']:,})")
+    say(
+        "decisions   "
+        + ", ".join(
+            f"{figures[f'{name}_rate']:.1%} {name}" for name in ("answer", "ambiguous", "unknown")
+        )
+    )
+
+
+def _say_class_figures(model: Any, classes: dict[str, dict[str, Any]]) -> None:
+    shown = list(classes.items())
+    say()
+    if len(shown) > _MOST_CLASSES:
+        shown = sorted(shown, key=lambda entry: entry[1]["coverage"])[:10]
+        say(f"The 10 worst covered of {len(classes):,} classes (--json has them all):")
+    budgeted = "errors" in shown[0][1]
+    header = [
+        "class",
+        "n",
+        "coverage",
+        "95% interval",
+        "set size",
+        "empty",
+        *["answered", "wrong"] * budgeted,
+    ]
+    rows = [
+        [
+            model.class_name(label),
+            row["n"],
+            f"{row['coverage']:.3f}",
+            "{:.2f} to {:.2f}".format(*row["coverage_interval"]),
+            f"{row['mean_size']:.2f}",
+            f"{row['null_rate']:.1%}",
+            *([f"{row['answered_rate']:.1%}", row["errors"]] if budgeted else []),
+        ]
+        for label, row in shown
+    ]
+    say_table(header, rows)
+
+
+def _level(figures: dict[str, Any]) -> str:
+    alpha = figures["alpha"]
+    level = "alpha by class" if isinstance(alpha, dict) else f"alpha {alpha:g}"
+    return f"{level}, pooled" if figures["pooled"] else level
+
+
+def _write(stream: Any, line: str) -> None:
+    encoding = stream.encoding or "utf-8"
+    stream.write(printable(line).encode(encoding, "backslashreplace").decode(encoding) + "\n")

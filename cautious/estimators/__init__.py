@@ -1,0 +1,1 @@
+"""The two public classifiers and their model file."""

@@ -1,0 +1,1 @@
+"""How a model did on a batch: figures, plots and the report."""

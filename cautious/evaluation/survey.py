@@ -1,0 +1,100 @@
+"""One scoring pass, reduced to a few numbers for each row, from which every figure follows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from cautious.arrays import to_numpy
+from cautious.conformal.assessment import Assessment, decide
+from cautious.conformal.levels import Alpha
+from cautious.conformal.ranks import rows_needed
+from cautious.conformal.rejection import Budget
+from cautious.conformal.shift import Shift
+from cautious.estimators.base import SetClassifier
+
+ALPHAS = np.arange(1, 100) / 100
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Arrays are (n,). Where a row's class is unknown, `truth` is -1 and `covered` is false."""
+
+    model: SetClassifier
+    alpha: Alpha
+    budget: Budget | None
+    alphas: np.ndarray  # The levels of `ALPHAS` that the calibration rows allow.
+    size_curve: np.ndarray  # (n_alphas,) the mean set size at each
+    truth: np.ndarray
+    best: np.ndarray
+    place: np.ndarray  # How many classes have more evidence than the true one.
+    sizes: np.ndarray
+    covered: np.ndarray
+    decisions: np.ndarray  # Positions in `DECISIONS`.
+    novel: np.ndarray
+    true_p: np.ndarray
+    credibility: np.ndarray
+    second_p: np.ndarray
+    novelty_p: np.ndarray | None = None
+    answers: np.ndarray | None = None  # With a budget: `Assessment.error_p`.
+    error_p: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    @property
+    def shift(self) -> Shift | None:
+        return None if self.novelty_p is None else self.model.calibration_.shift(self.novelty_p)
+
+
+def survey(
+    model: SetClassifier,
+    x: Any,
+    truth: np.ndarray | None = None,
+    alpha: Alpha | None = None,
+    budget: Budget | None = None,
+) -> Survey:
+    """truth: (n,) int64 class numbers, if they are known."""
+    thresholds = model.thresholds(alpha)
+    only = model.class_number(budget.only_label) if budget else None
+    fewest = model.calibration_.ranks(model.per_class).rows.min()
+    alphas = ALPHAS[[rows_needed(level) <= fewest for level in ALPHAS.tolist()]]
+    parts, start, members = [], 0, np.zeros(len(alphas) + 1, dtype=np.int64)
+    for batch in model.assess(x):
+        size, device = len(batch.best), batch.best.device
+        known = np.full(size, -1) if truth is None else truth[start : start + size]
+        part = _reduce(batch, batch.sets(thresholds), torch.from_numpy(known).to(device))
+        if budget:
+            part["answers"], part["error_p"] = batch.error_p(budget.rule, only)
+        parts.append(
+            {name: to_numpy(values) for name, values in part.items() if values is not None}
+        )
+        admitted = batch.p[batch.p > alphas[0]]  # A label is in the set at every α below its p.
+        exits = torch.bucketize(admitted, torch.from_numpy(alphas).to(device))
+        members += to_numpy(exits.bincount(minlength=len(members)))
+        start += size
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    size_curve = members[:0:-1].cumsum()[::-1] / start
+    return Survey(
+        model, model.alpha if alpha is None else alpha, budget, alphas, size_curve, **columns
+    )
+
+
+def _reduce(batch: Assessment, sets: torch.Tensor, truth: torch.Tensor) -> dict[str, Any]:
+    column, known, sizes = truth.clamp(min=0)[:, None], truth >= 0, sets.sum(1)
+    evidence = batch.scored.evidence
+    ahead = (evidence >= evidence.gather(1, column)).sum(1) - 1
+    return {
+        "truth": truth,
+        "best": batch.best,
+        "place": torch.where(batch.best == truth, 0, ahead),
+        "sizes": sizes,
+        "covered": sets.gather(1, column)[:, 0] & known,
+        "decisions": decide(sizes, batch.novel),
+        "novel": batch.novel,
+        "true_p": batch.p.gather(1, column)[:, 0] * known,
+        "credibility": batch.credibility,
+        "second_p": batch.second_p,
+        "novelty_p": batch.novelty_p,
+    }

@@ -1,0 +1,1 @@
+"""From images to features: decoding, backbones, the extraction loop and the feature store."""

@@ -1,0 +1,104 @@
+"""A frozen network, ready to turn pixels into features."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cautious.devices import fast_bfloat16, pick_device, within_memory
+from cautious.errors import CautiousError, check_choice
+from cautious.features.spec import DEFAULT_BACKBONE, RESIZES, BackboneSpec, Transform
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+_CROP_MODES = {"center": "crop", "border": "pad", "squash": "squash"}
+
+
+@dataclass(frozen=True)
+class BackboneChoice:
+    """What the user asked for. None means as `like` has it, or else the default."""
+
+    name: str | None = None
+    weights: str | Path | None = None
+    resize: str | None = None
+    precision: str = "auto"
+    device: str = "auto"
+    like: BackboneSpec | None = None
+
+
+class Backbone:
+    def __init__(self, choice: BackboneChoice) -> None:
+        from cautious.features.weights import create_network, digest
+
+        check_choice("precision", choice.precision, PRECISIONS)
+        check_choice("resize", choice.resize or "crop", RESIZES)
+        self.device, like = pick_device(choice.device), choice.like
+        name = choice.name or (like.name if like else DEFAULT_BACKBONE)
+        weights = like.weights if like and like.name == name else None
+        weights = str(Path(choice.weights).resolve()) if choice.weights else weights
+        network = create_network(name, weights)
+        transform = (
+            like.transform if like and not choice.resize else _transform(network, choice.resize)
+        )
+        self.spec = BackboneSpec(name, weights, digest(network), transform)
+        if like and not like.same_as(self.spec):
+            raise CautiousError(
+                f"the model was fitted on {like}, and this is {self.spec}; leave out --backbone "
+                "and --resize, and give the original weights file with --weights if it moved."
+            )
+        fast = choice.precision == "auto" and fast_bfloat16(self.device)
+        self.dtype = torch.bfloat16 if fast or choice.precision == "bfloat16" else torch.float32
+        network = network.eval().requires_grad_(False)
+        self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # A CPU is fastest while a batch's activations fit in its cache.
+        self.batch_size = (
+            128 if self.device.type == "cuda" else 32 if self.device.type == "mps" else 8
+        )
+
+    @torch.inference_mode()
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        """(n, n_features) float16 from (n, height, width, 3) uint8."""
+
+        def features(part: slice) -> Tensor:
+            batch = torch.from_numpy(pixels[part]).to(self.device)
+            return self.network(normalized(batch, self.spec.transform).to(self.dtype)).half()
+
+        result = within_memory(features, 0, len(pixels))
+        if result.ndim != 2 or not result.isfinite().all():
+            raise CautiousError(
+                f"{self.spec.name} does not give one row of finite float16 features for each "
+                "image; check its weights, or choose another backbone."
+            )
+        return result.numpy(force=True)
+
+
+def normalized(pixels: Tensor, transform: Transform) -> Tensor:
+    """(n, 3, height, width) float32, channels last, from (n, height, width, 3) uint8."""
+    # Whole image rows broadcast several times faster than three channels.
+    mean, std = (
+        torch.tensor(values * transform.width, device=pixels.device) * 255
+        for values in (transform.mean, transform.std)
+    )
+    return pixels.flatten(2).float().sub_(mean).div_(std).view(pixels.shape).permute(0, 3, 1, 2)
+
+
+def _transform(network: nn.Module, resize: str | None) -> Transform:
+    """The transform that the weights name; "pad" and "squash" keep the whole frame instead."""
+    config = network.pretrained_cfg
+    assert isinstance(config, dict)
+    channels, height, width = config["input_size"]
+    if channels != 3:
+        raise CautiousError(f"this backbone takes {channels} channels; choose one for RGB images.")
+    transform = Transform(
+        height,
+        width,
+        _CROP_MODES[config.get("crop_mode") or "center"],
+        float(config["crop_pct"]),
+        config["interpolation"],
+        tuple(config["mean"]),
+        tuple(config["std"]),
+    )
+    return (
+        transform if resize in (None, "crop") else replace(transform, resize=resize, crop_pct=1.0)
+    )

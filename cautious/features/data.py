@@ -1,0 +1,78 @@
+"""The ways in: images, a feature store or an .npz file, each as a `FeatureSet`."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from cautious.errors import CautiousError, listing, warn
+from cautious.features import store
+from cautious.features.backbone import Backbone, BackboneChoice
+from cautious.features.extraction import run
+from cautious.features.feature_set import FeatureSet
+from cautious.features.npz import read_npz
+from cautious.features.spec import BackboneSpec, with_backbone
+from cautious.sources.detect import Images, read_source
+from cautious.sources.source import Source
+
+
+def extract(
+    images: Images,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    backbone: str | BackboneSpec | None = None,
+    weights: str | Path | None = None,
+    resize: str | None = None,
+    precision: str = "auto",
+    device: str = "auto",
+    label: str | None = None,
+    overwrite: bool = False,
+) -> FeatureSet:
+    """The `features`, `labels` and `paths` of a folder, a table, or a list of paths or PIL images.
+
+    output: a feature store to write or resume; without one, features are float32 in memory.
+    backbone: a timm name, or a model's `backbone_`. weights: a local file for it.
+    resize: "crop" as the weights ask, or "pad" or "squash" to keep the whole frame.
+    label: the column of a table that holds the labels.
+
+    Images that cannot be read have no row; a warning and `unreadable` list them.
+    """
+    source = read_source(images, label)
+    name, like = (None, backbone) if isinstance(backbone, BackboneSpec) else (backbone, None)
+    network = Backbone(BackboneChoice(name, weights, resize, precision, device, like))
+    if output is None:
+        result = in_memory(source, network)
+        store.check_readable(source, result.problems)
+    else:
+        store.write_store(Path(output), source, network, overwrite)
+        result = store.open_store(Path(output))
+    if result.problems:
+        described = (f"{path} ({reason})" for path, reason in result.unreadable)
+        warn(f"{len(result.problems):,} images could not be read: {listing(described, 3)}.")
+    return result
+
+
+def read_features(path: str | os.PathLike[str]) -> FeatureSet:
+    """A feature store, whose rows stay on disk, or an .npz file with `features` and `labels`."""
+    path = Path(path)
+    if not holds_features(path):
+        raise CautiousError(f"{path} is no feature store or .npz file; make one with extract.")
+    return store.open_store(path) if path.is_dir() else read_npz(path)
+
+
+def holds_features(path: Path) -> bool:
+    return store.is_store(path) or (path.suffix.lower() == ".npz" and path.is_file())
+
+
+def in_memory(source: Source, backbone: Backbone) -> FeatureSet:
+    assert source.locations is not None
+    features, count, problems = np.empty((0, 0), dtype=np.float32), 0, {}
+    for position, result in enumerate(run(backbone, source.locations)):
+        if isinstance(result, str):
+            problems[position] = result
+            continue
+        if not count:
+            features = np.empty((len(source), len(result)), dtype=np.float32)
+        features[count] = result
+        count += 1
+    return FeatureSet(with_backbone(features[:count], backbone.spec), source, problems)

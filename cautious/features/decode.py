@@ -1,0 +1,108 @@
+"""From a file as cameras and editors save it to the pixels that a network takes."""
+
+import io
+import math
+import os
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
+
+from cautious.errors import CautiousError, cause
+from cautious.features.spec import Transform
+from cautious.sources.source import Location, Member
+
+MAX_JPEG_PIXELS = 300_000_000
+MAX_PIXELS = 89_000_000  # Other formats cannot be shrunk while they are decoded.
+# Not everything that Pillow opens: for EPS it would start Ghostscript, which runs the file.
+_FORMATS = ("PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
+_BACKGROUND = "white"
+
+
+def pixels(location: Location, transform: Transform) -> np.ndarray | str:
+    """(height, width, 3) uint8, or the reason why the image cannot be read."""
+    try:
+        side = math.floor(max(transform.height, transform.width) / transform.crop_pct)
+        return np.asarray(fit(open_image(location, side), transform))
+    except UnidentifiedImageError:
+        return "not an image in a format that can be read"
+    except Exception as error:  # Pillow's decoders raise many kinds for damaged files.
+        return getattr(error, "strerror", None) or cause(error)
+
+
+def open_image(location: Location, side: int) -> Image.Image:
+    """An upright RGB image. A JPEG may come back shrunk, though never below `side` pixels."""
+    if isinstance(location, str | Member):
+        with _open_file(location) as file:
+            image = _decode(file, side)
+        ImageOps.exif_transpose(image, in_place=True)
+    else:
+        image = ImageOps.exif_transpose(
+            location if isinstance(location, Image.Image) else location()
+        )
+    return _to_rgb(image)
+
+
+def fit(image: Image.Image, transform: Transform) -> Image.Image:
+    """Resize as timm does, in one step, so that nothing that is cropped away is ever computed."""
+    size = (transform.width, transform.height)
+    resample = Image.Resampling[transform.interpolation.upper()]
+    scaled = [math.floor(side / transform.crop_pct) for side in size]
+    if transform.resize != "squash":
+        pick = max if transform.resize == "crop" else min
+        target, given = pick(
+            zip(scaled, image.size, strict=True), key=lambda pair: pair[0] / pair[1]
+        )
+        scaled = [max(1, side * target // given) for side in image.size]
+    kept = [min(pair) for pair in zip(size, scaled, strict=True)]
+    first = [round((whole - part) / 2) for whole, part in zip(scaled, kept, strict=True)]
+    left, top, right, bottom = (
+        (first[axis] + end * kept[axis]) * image.size[axis] / scaled[axis]
+        for end in (0, 1)
+        for axis in (0, 1)
+    )
+    image = image.resize((kept[0], kept[1]), resample, (left, top, right, bottom))
+    if image.size == size:
+        return image
+    canvas = Image.new("RGB", size, tuple(round(255 * mean) for mean in transform.mean))
+    canvas.paste(image, ((size[0] - kept[0]) // 2, (size[1] - kept[1]) // 2))
+    return canvas
+
+
+def _open_file(location: str | Member) -> IO[bytes]:
+    if isinstance(location, Member):
+        with open(location.archive, "rb") as archive:
+            archive.seek(location.offset)
+            return io.BytesIO(archive.read(location.size))
+    if not os.path.isfile(location):  # Opening a pipe would wait for ever.
+        raise CautiousError("no such file")
+    return open(location, "rb")
+
+
+def _decode(file: IO[bytes], side: int) -> Image.Image:
+    is_jpeg = file.read(2) == b"\xff\xd8"
+    file.seek(0)
+    # `Image.open` refuses a 200-megapixel phone photo, by a limit that is global to the process.
+    image = JpegImageFile(file) if is_jpeg else Image.open(file, formats=_FORMATS)
+    limit = MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS
+    if image.width * image.height > limit:
+        raise CautiousError(f"{image.width} × {image.height} pixels is over the limit of {limit:,}")
+    image.draft(None, (side, side))
+    image.load()
+    return image
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255, not scale them.
+        values = np.asarray(image)
+        white = (1 if values.max() <= 1 else 255) if image.mode == "F" else 65_535
+        grey = np.nan_to_num(values * (255 / white)).round().clip(0, 255)
+        if "transparency" in image.info:
+            grey[values == image.info["transparency"]] = 255
+        image = Image.fromarray(grey.astype(np.uint8))
+    if image.has_transparency_data:  # Hidden pixels can hold any colour.
+        image = Image.alpha_composite(
+            Image.new("RGBA", image.size, _BACKGROUND), image.convert("RGBA")
+        )
+    return image if image.mode == "RGB" else image.convert("RGB")

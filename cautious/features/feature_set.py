@@ -1,0 +1,104 @@
+"""Features, with the images that they came from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cautious.arrays import Subset
+from cautious.errors import CautiousError, listing
+from cautious.features.spec import BackboneSpec, backbone_of, with_backbone
+from cautious.sources.source import LABEL, Source
+from cautious.sources.table import column_key
+
+
+class Unreadable(NamedTuple):
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSet:
+    """`features`, `labels` and `paths` have one entry for each input that could be read."""
+
+    features: Any  # (n, n_features): an array, or a store's rows, which are read on request
+    inputs: Source  # All inputs, readable or not.
+    problems: dict[int, str]  # Why an input could not be read, by its position in `inputs`.
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    @cached_property
+    def readable(self) -> np.ndarray:
+        """(n_inputs,) bool."""
+        readable = np.ones(len(self.inputs), dtype=bool)
+        readable[list(self.problems)] = False
+        return readable
+
+    @cached_property
+    def source(self) -> Source:
+        """The readable inputs."""
+        return self.inputs[self.readable] if self.problems else self.inputs
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        """(n,), with "" for an image outside any class folder; None if none has a label."""
+        return self.source.columns.get(LABEL)
+
+    @cached_property
+    def paths(self) -> np.ndarray:
+        """(n,) str objects."""
+        return self.source.paths()
+
+    @property
+    def unreadable(self) -> list[Unreadable]:
+        positions = np.array(sorted(self.problems), dtype=np.int64)
+        paths = self.inputs[positions].paths()
+        return [
+            Unreadable(path, self.problems[at]) for path, at in zip(paths, positions, strict=True)
+        ]
+
+    @property
+    def backbone(self) -> BackboneSpec | None:
+        return backbone_of(self.features)
+
+    def has_column(self, column: str) -> bool:
+        return column_key(column) in map(column_key, self.source.columns)
+
+    def groups(self, column: str) -> np.ndarray:
+        """(n,) names from a table's or an .npz's `column`, or from "subfolders" of the classes."""
+        columns = {column_key(name): values for name, values in self.source.columns.items()}
+        if not self.has_column(column):
+            raise CautiousError(
+                f"the data has no {column!r} to group by, only "
+                f"{listing(self.source.columns) or 'paths'}; "
+                "name a table's column, or subfolders for class/group/image."
+            )
+        return columns[column_key(column)]
+
+    def select(self, chosen: np.ndarray) -> "FeatureSet":
+        """The inputs where `chosen`, (n_inputs,) bool."""
+        if chosen.all():
+            return self
+        places = chosen.cumsum() - 1
+        problems = {int(places[at]): reason for at, reason in self.problems.items() if chosen[at]}
+        rows = Subset(self.features, np.flatnonzero(chosen[self.readable]))
+        return FeatureSet(rows, self.inputs[chosen], problems)
+
+    def rows(self, chosen: np.ndarray) -> "FeatureSet":
+        """The readable inputs where `chosen`, (n,) bool."""
+        return FeatureSet(Subset(self.features, np.flatnonzero(chosen)), self.source[chosen], {})
+
+
+def joined(parts: list[FeatureSet]) -> FeatureSet:
+    """The readable rows of `parts`, one after another, without their columns."""
+    if len(parts) == 1:
+        return parts[0]
+    if len({part.features.shape[1] for part in parts}) > 1:
+        raise CautiousError("these inputs have features of different widths; use one backbone.")
+    if (backbone := parts[-1].backbone) is not None:
+        for part in parts:
+            backbone.check_same(part.backbone)
+    features = with_backbone(np.concatenate([part.features for part in parts]), backbone)
+    return FeatureSet(features, Source("", np.concatenate([part.paths for part in parts]), {}), {})

@@ -1,0 +1,64 @@
+"""A timm network with the right weights in it."""
+
+from pathlib import Path
+
+import timm
+import torch
+from timm.models import load_state_dict
+from torch import nn
+from xxhash import xxh3_64_intdigest
+
+from cautious.errors import CautiousError, cause, listing
+
+_AUXILIARY_HEAD = "AuxLogits"
+
+
+def create_network(name: str, weights: str | None) -> nn.Module:
+    """Without its classifier, with weights from timm's hub or from the local file `weights`."""
+    if ":" not in name and not timm.is_model(name):
+        raise CautiousError(f"timm has no model {name!r}; timm.list_pretrained() lists the names.")
+    try:
+        # Layers draw random weights before they are given theirs.
+        with torch.random.fork_rng(devices=[]):
+            network = timm.create_model(name, pretrained=weights is None, num_classes=0)
+    except Exception as error:  # The hub, HTTP and timm each have kinds of their own.
+        raise CautiousError(
+            f"could not get the weights of {name} ({cause(error)[:200]}); check the name and the "
+            "connection, or give a local file with --weights."
+        ) from error
+    if weights is not None:
+        heads = network.pretrained_cfg.get("classifier") or ()
+        heads = (heads,) if isinstance(heads, str) else heads
+        load_weights(network, name, Path(weights), (*heads, _AUXILIARY_HEAD))
+    return network
+
+
+def load_weights(network: nn.Module, name: str, path: Path, heads: tuple[str, ...]) -> None:
+    """timm would leave random weights where a file lacks keys, so they are compared here."""
+    if not path.is_file():
+        raise CautiousError(f"there is no weights file at {path}; give its place with --weights.")
+    try:
+        given = load_state_dict(str(path), weights_only=True)
+        shapes = {key: value.shape for key, value in given.items()}
+    except Exception as error:  # Unpickling raises almost anything.
+        raise CautiousError(
+            f"{path} holds no plain weights ({cause(error)[:200]}); save a state dict as "
+            "safetensors."
+        ) from error
+    needed = network.state_dict()
+    prefixes = tuple(f"{head}." for head in heads)
+    wrong = [key for key, value in needed.items() if shapes.get(key) != value.shape]
+    wrong += [key for key in given if key not in needed and not key.startswith(prefixes)]
+    if wrong := [key for key in wrong if not key.endswith("num_batches_tracked")]:
+        raise CautiousError(
+            f"the keys of {path} do not match {name}: {listing(wrong, 3)} are missing, extra or of "
+            "another shape. Name the model that they belong to with --backbone."
+        )
+    network.load_state_dict({key: given.get(key, value) for key, value in needed.items()})
+
+
+def digest(network: nn.Module) -> str:
+    """Follows from the weights' values alone, because timm may rename or reorder layers."""
+    tensors = [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
+    hashes = [xxh3_64_intdigest(tensor.float().contiguous().numpy().data) for tensor in tensors]
+    return f"{sum(hashes) % 2**64:016x}"

@@ -1,0 +1,84 @@
+"""A list of images, with what is known about each."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+from PIL.Image import Image
+
+LABEL, SPLIT, SUBFOLDERS = "label", "split", "subfolders"
+TRAIN, VAL, TEST = "train", "val", "test"
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], TRAIN),
+    **dict.fromkeys(["val", "valid", "validation"], VAL),
+    **dict.fromkeys(["test", "testing"], TEST),
+}
+
+
+class Member(NamedTuple):
+    """A file inside an uncompressed archive."""
+
+    archive: str
+    offset: int
+    size: int
+
+
+Location = str | Member | Image | Callable[[], Image]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    root: str  # As the user gave it; `names` are relative to it.
+    names: np.ndarray  # (n,) str objects
+    columns: dict[str, np.ndarray]  # (n,) each: `LABEL`, `SPLIT` and groups. "" is no value.
+    locations: np.ndarray | None = None  # (n,) `Location` objects, if the images can be read
+    class_names: dict[str, str] = field(default_factory=dict)  # How to show a label.
+    origin: str | None = None  # The absolute path that was listed.
+
+    @classmethod
+    def of(
+        cls,
+        root: str,
+        names: Sequence[str],
+        locations: Sequence[Location],
+        /,
+        **columns: Sequence[str],
+    ) -> "Source":
+        """Columns without any value are dropped."""
+        filled = {
+            name: np.array(values, dtype=str) for name, values in columns.items() if any(values)
+        }
+        return cls(root, objects(names), filled, objects(locations))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: np.ndarray | slice) -> "Source":
+        return replace(
+            self,
+            names=self.names[index],
+            columns={name: values[index] for name, values in self.columns.items()},
+            locations=None if self.locations is None else self.locations[index],
+        )
+
+    def select(self, chosen: np.ndarray) -> "Source":
+        """The inputs where `chosen`, (n,) bool."""
+        return self if chosen.all() else self[chosen]
+
+    def paths(self) -> np.ndarray:
+        """(n,) str objects."""
+        return objects([os.path.join(self.root, name) for name in self.names])
+
+    def column(self, name: str) -> np.ndarray:
+        """(n,), all "" if there is no such column."""
+        return self.columns.get(name, np.full(len(self), ""))
+
+    def labelled(self) -> np.ndarray:
+        """(n,) bool."""
+        return self.column(LABEL) != ""
+
+
+def objects(values: Sequence[object]) -> np.ndarray:
+    return np.fromiter(values, dtype=object, count=len(values))

@@ -1,0 +1,100 @@
+"""The container of models and feature stores: safetensors with a version and a checksum."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+from xxhash import xxh3_64
+
+from cautious.errors import CautiousError, cause
+from cautious.files import replacing
+
+_CONTENTS = "contents"  # The JSON lives in a tensor, because a header is limited to 100 MB.
+
+
+class Unusable(CautiousError):
+    """A file is missing, damaged or of another kind, as opposed to merely too new."""
+
+
+def write(path: Path, kind: str, version: int, contents: Any, tensors: dict[str, Tensor]) -> None:
+    text = torch.frombuffer(bytearray(json.dumps(contents), "ascii"), dtype=torch.uint8)
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    tensors[_CONTENTS] = text
+    # safetensors refuses tensors that share memory.
+    storages = set()
+    for name, tensor in tensors.items():
+        if (storage := tensor.data_ptr()) in storages:
+            tensors[name] = tensor.clone()
+        storages.add(storage)
+    header = {"cautious": kind, "version": str(version), "checksum": _checksum(tensors)}
+    try:
+        with replacing(path) as draft:
+            save_file(tensors, draft, header)
+    except SafetensorError as error:
+        raise OSError(f"could not write {path}: {cause(error)}") from None
+
+
+def holds(path: Path, kind: str) -> bool:
+    try:
+        with safe_open(path, "pt") as file:
+            return (file.metadata() or {}).get("cautious") == kind
+    except (SafetensorError, OSError):
+        return False
+
+
+@contextmanager
+def reading(
+    path: Path, kind: str, newest: int, remedy: str
+) -> Iterator[tuple[Any, dict[str, Tensor]]]:
+    """A file's JSON contents and its memory-mapped tensors, verified against its checksum.
+
+    Whatever the block finds to be missing or inconsistent is reported as damage to the file.
+    """
+    if not path.is_file():
+        raise Unusable(f"there is no {kind} at {path}; check the path, or {remedy}.")
+    try:
+        with safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+            if header.get("cautious") != kind:
+                raise Unusable(f"{path} is not a {kind} from cautious; {remedy}.")
+            if int(header["version"]) > newest:
+                raise CautiousError(
+                    f"{path} has format version {header['version']}, and this release reads up to "
+                    f"{newest}; upgrade cautious."
+                )
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        expect(_checksum(tensors) == header["checksum"], "its checksum does not match")
+        yield json.loads(tensors.pop(_CONTENTS).numpy().tobytes()), tensors
+    except CautiousError:
+        raise
+    except (
+        SafetensorError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+    ) as error:
+        raise Unusable(
+            f"{path} is damaged or is not a {kind} ({cause(error)}); restore it, or {remedy}."
+        ) from error
+
+
+def expect(condition: object, problem: str) -> None:
+    """For checks inside `reading`."""
+    if not condition:
+        raise ValueError(problem)
+
+
+def _checksum(tensors: dict[str, Tensor]) -> str:
+    digest = xxh3_64()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.numpy().reshape(-1).view("u1").data)
+    return digest.hexdigest()
