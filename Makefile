@@ -2,6 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The GPU check installs nothing: it uses .venv if there is one, and else the system's Python.
 GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+# No FAISS on macOS, where its OpenMP can crash beside torch's.
+comma := ,
+HAS_GPU = $(shell [ "$$(uname -m)" = x86_64 ] && nvidia-smi -L 2>/dev/null | grep GPU)
+FAISS = $(if $(filter Linux,$(shell uname -s)),$(comma)faiss-$(if $(HAS_GPU),gpu,cpu))
 
 .PHONY: install demo test bench gpu-check
 
@@ -9,7 +13,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev$(FAISS)]"
 	touch $@
 
 demo: install

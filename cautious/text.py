@@ -1,5 +1,6 @@
 """Text that users wrote: reading it, and showing it without letting it act."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from charset_normalizer import from_bytes
@@ -27,3 +28,8 @@ def printable(value: object) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def markdown_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

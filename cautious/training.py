@@ -1,6 +1,5 @@
 """From a labelled `FeatureSet` to a calibrated model: which rows fit, calibrate and test it."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +9,8 @@ from cautious.errors import CautiousError, check_share, listing
 from cautious.estimators.inputs import as_groups
 from cautious.estimators.split import clusters, set_aside
 from cautious.features.feature_set import FeatureSet
+from cautious.sources import imagenet
 from cautious.sources.source import LABEL, SPLIT, TEST, TRAIN, VAL, Source
-
-_IMAGENET_TRAINING_IMAGE = re.compile(r"(^|/)n\d{8}_\d+(\.\w+)?$")
 
 
 @dataclass(frozen=True)
@@ -97,7 +95,11 @@ def arguments(data: FeatureSet, groups: str | None) -> tuple[Any, np.ndarray, np
 def fit(model: Any, division: Division, recipe: Recipe) -> None:
     held = division.holdout
     holdout = None if held is None else holdout_arguments(held, recipe.groups)
-    model.fit(*arguments(division.train, recipe.groups), holdout=holdout)
+    model.fit(
+        *arguments(division.train, recipe.groups),
+        holdout=holdout,
+        paths=division.train.source.files(),
+    )
     model.class_names_ = division.train.source.class_names
     model.caveat_ = caveat(division.train if held is None else held)
 
@@ -137,6 +139,7 @@ def add_class(
         holdout=None if holdout is None else holdout.features,
         holdout_groups=None if holdout is None else _groups_if_any(holdout, groups),
         alpha=alpha,
+        paths=data.source.files(),
     )
     model.class_names_ = data.source.class_names | model.class_names_
     model.caveat_ = model.caveat_ or caveat(data if holdout is None else holdout)
@@ -155,9 +158,7 @@ def _groups_if_any(holdout: FeatureSet, groups: str | None) -> np.ndarray | None
 
 def caveat(calibration: FeatureSet) -> str | None:
     """Why thresholds from these rows carry no guarantee, if they carry none."""
-    names = calibration.source.names
-    sample = names[:: max(1, len(names) // 1000)]
-    if 2 * sum(bool(_IMAGENET_TRAINING_IMAGE.search(name)) for name in sample) < len(sample):
+    if not imagenet.mostly_training_images(calibration.source):
         return None
     return (
         "Coverage is not guaranteed: the thresholds come from ImageNet training images, which a "

@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from cautious.cli import calibrate, classes, demo, evaluate, extract, outliers, predict
+from cautious.cli import calibrate, classes, demo, evaluate, extract, outliers, predict, study
 from cautious.cli.output import note
 from cautious.errors import CautiousError, CautiousWarning, cause
 
@@ -29,6 +29,7 @@ for _command in (
 ):
     app.command()(_command)
 app.add_typer(classes.app, name="classes")
+app.add_typer(study.app, name="study")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -52,9 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             sys.exit(1)
 
 
-def run(command: str) -> None:
+def run(*command: str) -> None:
     """For the scripts, each of which is one command."""
-    main([command, *sys.argv[1:]])
+    main([*command, *sys.argv[1:]])
 
 
 def _once_each() -> Any:

@@ -4,16 +4,20 @@ import csv
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from cautious.cli.output import say
+import numpy as np
+
+from cautious.cli.output import note, say, say_doubts
 from cautious.errors import CautiousError, listing
 from cautious.estimators.prediction import Prediction
 from cautious.files import check_replaceable, replacing
+from cautious.streaming import Outcome
 
 Record = dict[str, Any]
 _FIELDS = [field.name for field in fields(Prediction)]
@@ -23,22 +27,33 @@ _FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 
-def records(
-    model: Any, paths: Iterable[str], problems: dict[int, str], predictions: Iterator[Prediction]
-) -> Iterator[Record]:
-    """One record for each input, in order, readable or not."""
-    for position, path in enumerate(paths):
-        record: Record = dict.fromkeys(COLUMNS) | {"path": path}
-        if position in problems:
-            yield record | {"decision": "unreadable", "labels": [], "reason": problems[position]}
-            continue
-        prediction = next(predictions)
-        record |= {name: getattr(prediction, name) for name in _FIELDS}
-        if prediction.expected_errors == math.inf:  # JSON has no infinity.
-            record["expected_errors"] = None
-        if model.class_names_:
-            record["names"] = [model.class_name(label) for label in prediction.labels]
-        yield record
+def write(model: Any, outcomes: Iterable[Outcome], path: Path | None) -> None:
+    """One record for each input, readable or not, and then a summary."""
+    decisions: Counter[str] = Counter()
+    novelty = []
+    with _writer(model, path) as write_record:
+        for outcome in outcomes:
+            write_record(record := _record(model, *outcome))
+            decisions[record["decision"]] += 1
+            if record["novelty_p"] is not None:
+                novelty.append(record["novelty_p"])
+    counts = ", ".join(f"{count:,} {name}" for name, count in sorted(decisions.items()))
+    note(f"{path}: {counts}" if path else counts)
+    say_doubts(
+        model, asdict(model.calibration_.shift(np.array(novelty))) if novelty else None, note
+    )
+
+
+def _record(model: Any, path: str, result: Prediction | str) -> Record:
+    record: Record = dict.fromkeys(COLUMNS) | {"path": path}
+    if isinstance(result, str):
+        return record | {"decision": "unreadable", "labels": [], "reason": result}
+    record |= {name: getattr(result, name) for name in _FIELDS}
+    if result.expected_errors == math.inf:  # JSON has no infinity.
+        record["expected_errors"] = None
+    if model.class_names_:
+        record["names"] = [model.class_name(label) for label in result.labels]
+    return record
 
 
 def check_output(path: Path, overwrite: bool) -> None:
@@ -53,7 +68,7 @@ def check_output(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def writer(model: Any, path: Path | None) -> Iterator[Callable[[Record], object]]:
+def _writer(model: Any, path: Path | None) -> Iterator[Callable[[Record], object]]:
     """Writes each record as it comes. A file appears, whole, at the end."""
     if path is None:
         yield lambda record: say(_line(model, record))

@@ -18,7 +18,8 @@ def row_draws(rows: Any, seed: int, purpose: str) -> Tensor:
     if hasattr(rows, "toarray"):  # A SciPy sparse matrix.
         contents = (row.indices.tobytes() + row.data.tobytes() for row in rows.tocsr())
     elif (values := to_numpy(rows)).dtype.kind in "biuf":
-        contents = iter(np.ascontiguousarray(values, dtype=np.float64).reshape(len(values), -1))
+        numbers = np.ascontiguousarray(values, dtype=np.float64).reshape(len(values), -1)
+        contents = (row.data for row in numbers)
     else:
         contents = (repr(row).encode() for row in values.tolist())
     hashes = np.fromiter((xxh3_64_intdigest(content, seed) for content in contents), np.uint64)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cautious.arrays import by_class
-from cautious.density.copies import copy_radii
+from cautious.density.copies import copy_radii, same_group
 from cautious.density.rows import Rows, squared_distances
 
 _SAMPLE_ROWS = 16_384
@@ -45,9 +45,7 @@ def choose_bandwidth(
     queries, truth = rows[chosen], classes[chosen]
     distances = squared_distances(rows, queries)
     if groups.any():
-        distances.masked_fill_(
-            (groups[:, None] == groups[chosen]) & (groups[chosen] != 0), math.inf
-        )
+        distances.masked_fill_(same_group(groups[chosen], groups[:, None]), math.inf)
 
     reaches = []
     ends = counts.cumsum(0).tolist()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from cautious.density.copies import same_group
 from cautious.density.rows import products
 from cautious.density.terms import Mask, Pieces, QueryTerms, RowTerms
 
@@ -55,7 +56,7 @@ def _apply(mask: Mask, exponents: Tensor, classes: Tensor, groups: Tensor) -> No
         close = exponents[:, span] >= mask.ceilings[span]
         exponents[:, span].masked_fill_(close & (classes[:, None] == mask.classes[span]), -math.inf)
     if mask.groups.any():
-        exponents.masked_fill_((groups[:, None] == mask.groups) & (mask.groups != 0), -math.inf)
+        exponents.masked_fill_(same_group(mask.groups, groups[:, None]), -math.inf)
 
 
 def _log_sums(space: Tensor, exponents: Tensor, segments: Tensor, offsets: Tensor) -> Tensor:

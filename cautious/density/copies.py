@@ -30,6 +30,11 @@ class LeaveOut(Columns):
     groups: Tensor  # (n,) int64, 0 for none
 
 
+def same_group(ones: Tensor, others: Tensor) -> Tensor:
+    """Elementwise, with broadcasting. Rows without a group share none."""
+    return (ones == others) & (ones != 0)
+
+
 def copy_radii(queries: Rows, class_rows: Rows, share: float) -> Tensor:
     """(n_queries,) float64: the squared distance within which a row is a copy of the query.
 
@@ -79,8 +84,7 @@ def copy_weights(rows: Rows, leave_out: LeaveOut) -> Tensor:
     is_sampled[sample] = 1
     counts = []
     for block, distances in distance_blocks(rows, rows[sample]):
-        groups = leave_out.groups[block, None]
-        grouped = (groups == leave_out.groups[sample]) & (groups != 0)
+        grouped = same_group(leave_out.groups[block, None], leave_out.groups[sample])
         counts.append(((distances <= leave_out.radii[block, None]) | grouped).sum(1))
     others = (torch.cat(counts) - is_sampled).clamp_(min=0)
     return 1 / (1 + others * (len(rows) / is_sampled.sum()))

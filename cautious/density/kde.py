@@ -13,6 +13,7 @@ from cautious.density.copies import NEAR_COPY, LeaveOut, copy_radii, is_discrete
 from cautious.density.exact import ExactSum
 from cautious.density.reference import reference_log_density
 from cautious.density.rows import EMBEDDING_COLUMNS, MAX_COLUMNS, Rows, Space
+from cautious.density.truncated import TruncatedSum, Truncation
 from cautious.devices import CPU, within_memory
 from cautious.errors import CautiousError
 
@@ -29,10 +30,12 @@ class KernelDensity:
     space: Space
     rows: Rows  # Sorted by class.
     groups: Tensor  # (n_rows,) int64, 0 for none
+    ids: Tensor  # (n_rows,) int64: each row's place in the order in which rows were given
     counts: np.ndarray  # (n_classes,) int64
     bandwidth: float
     near_copies: float = NEAR_COPY
     discrete: bool = False  # Whether equal rows arise by chance.
+    truncation: Truncation | None = None
 
     @classmethod
     def fit(
@@ -44,11 +47,13 @@ class KernelDensity:
         bandwidth: float | None = None,
         normalize: bool | None = None,
         near_copies: float = NEAR_COPY,
+        neighbors: int | None = None,
         device: torch.device = CPU,
         seed: int = 0,
     ) -> "KernelDensity":
         """features: (n, n_features); classes: (n,) int64, each of 0 to n_classes - 1 present;
-        groups: (n,) int64, 0 for none. A setting that is None is chosen from the data.
+        groups: (n,) int64, 0 for none. A `bandwidth` or `normalize` of None is chosen from
+        the data. With `neighbors`, sums are truncated to so many rows.
         """
         width = features.shape[1]
         if width > MAX_COLUMNS:
@@ -83,7 +88,11 @@ class KernelDensity:
         order = np.argsort(classes, kind="stable")
         rows = space.encode(features, order, "reading features")
         counts = np.bincount(classes)
-        return cls(space, rows, row_groups[order], counts, h, near_copies, is_discrete(sample))
+        truncation = Truncation.build(rows, counts, neighbors, seed) if neighbors else None
+        ids, discrete = torch.from_numpy(order), is_discrete(sample)
+        return cls(
+            space, rows, row_groups[order], ids, counts, h, near_copies, discrete, truncation
+        )
 
     @property
     def device(self) -> torch.device:
@@ -101,7 +110,11 @@ class KernelDensity:
         return np.concatenate([[0], self.counts.cumsum()])
 
     @cached_property
-    def _sum(self) -> ExactSum:
+    def _sum(self) -> ExactSum | TruncatedSum:
+        if self.truncation:
+            return TruncatedSum(
+                self.rows, self.counts, self.groups, self.bandwidth, self.truncation
+            )
         return ExactSum(self.rows, self.counts, self.groups, self.bandwidth)
 
     @cached_property
@@ -128,8 +141,11 @@ class KernelDensity:
         return radii
 
     def sibling(self, rows: Rows, groups: Tensor) -> "KernelDensity":
-        """The density of one more class, in the same space and at the same bandwidth."""
-        return replace(self, rows=rows, groups=groups.to(self.device), counts=np.array([len(rows)]))
+        """The exact density of one more class, in the same space and at the same bandwidth."""
+        ids, counts = torch.arange(len(rows)) + self.ids.max() + 1, np.array([len(rows)])
+        return replace(
+            self, rows=rows, groups=groups.to(self.device), ids=ids, counts=counts, truncation=None
+        )
 
     def with_class(self, number: int, sibling: "KernelDensity") -> "KernelDensity":
         """With `sibling` as class `number`; later classes move up."""
@@ -138,15 +154,26 @@ class KernelDensity:
             self,
             rows=Rows.concat([self.rows[:at], sibling.rows, self.rows[at:]]),
             groups=torch.cat([self.groups[:at], sibling.groups, self.groups[at:]]),
+            ids=torch.cat([self.ids[:at], sibling.ids, self.ids[at:]]),
             counts=np.insert(self.counts, number, sibling.counts),
+            truncation=self.truncation and self.truncation.with_class(number, at, sibling.rows),
         )
 
     def only(self, kept: np.ndarray) -> "KernelDensity":
         """With only the classes where `kept`, (n_classes,) bool."""
         rows = np.repeat(kept, self.counts)
         return replace(
-            self, rows=self.rows[rows], groups=self.groups[rows], counts=self.counts[kept]
+            self,
+            rows=self.rows[rows],
+            groups=self.groups[rows],
+            ids=self.ids[rows],
+            counts=self.counts[kept],
+            truncation=self.truncation and self.truncation.only(kept, rows),
         )
+
+    def renamed(self, ids: np.ndarray) -> "KernelDensity":
+        """For a density of some of the given rows, whose places among them are `ids`."""
+        return replace(self, ids=torch.from_numpy(ids)[self.ids])
 
 
 def _rounding_error(space: Space, sample: Tensor, classes: np.ndarray, bandwidth: float) -> float:
@@ -162,5 +189,5 @@ def _rounding_error(space: Space, sample: Tensor, classes: np.ndarray, bandwidth
         space.place(queries), space.place(rows), counts.tolist(), bandwidth
     )
     groups = torch.zeros(len(rows), dtype=torch.int64, device=rows.device)
-    rounded = KernelDensity(space, space.encode(rows), groups, counts, bandwidth)
+    rounded = KernelDensity(space, space.encode(rows), groups, groups, counts, bandwidth)
     return (rounded.log_density(space.encode(queries)) - true).abs().mean().item()

@@ -67,21 +67,27 @@ class Space:
         if isinstance(index, slice):
             index = np.arange(*index.indices(len(features)))
         width, device = len(self.centre), self.centre.device
-        levels = math.isqrt(2**53 // width) if self.wide else 127
-        dtype = torch.int32 if self.wide else torch.int8
         rows = Rows(
-            torch.empty(len(index), width, dtype=dtype, device=device),
+            torch.empty(
+                len(index), width, dtype=torch.int32 if self.wide else torch.int8, device=device
+            ),
             self.centre.new_empty(len(index)),
             self.centre.new_empty(len(index)),
         )
         block_values = _ENCODE_VALUES * (64 if device.type == "cuda" else 1)
         for block in blocks(len(index), max(1, block_values // width), what):
             placed = self.place(take(features, index[block], device).to(rows.float_dtype))
-            scales = placed.abs().amax(1).div_(levels).clamp_(min=torch.finfo(placed.dtype).tiny)
-            rows.values[block] = placed.div_(scales[:, None]).round_()
-            rows.scales[block] = scales
-            rows.norms[block] = _squared_lengths(placed) * rows.scales[block].square()
+            part = round_rows(placed, self.wide)
+            rows.values[block], rows.scales[block], rows.norms[block] = part.tensors().values()
         return rows
+
+
+def round_rows(points: Tensor, wide: bool) -> Rows:
+    """Overwrites `points`, (n, n_features) float64 if `wide` and else float32."""
+    levels = math.isqrt(2**53 // points.shape[1]) if wide else 127
+    scales = points.abs().amax(1).div_(levels).clamp_(min=torch.finfo(points.dtype).tiny)
+    values = points.div_(scales[:, None]).round_().to(torch.int32 if wide else torch.int8)
+    return Rows(values, scales.double(), _squared_lengths(points) * scales.double().square())
 
 
 def unit_length(features: Tensor) -> Tensor:
@@ -118,9 +124,13 @@ def products(left: Tensor, right: Tensor) -> Tensor:
     return total
 
 
-def squared_distances(left: Rows, right: Rows) -> Tensor:
-    """(len(left), len(right)), in the rows' `float_dtype`."""
-    dtype = left.float_dtype
-    distances = products(left.values, right.values).to(dtype)
-    distances.mul_(right.scales.to(dtype)).mul_(-2 * left.scales.to(dtype)[:, None])
-    return distances.add_(right.norms.to(dtype)).add_(left.norms.to(dtype)[:, None]).clamp_(min=0)
+def squared_distances(left: Rows, right: Rows, dtype: torch.dtype | None = None) -> Tensor:
+    """(len(left), len(right)), by default in the rows' `float_dtype`."""
+    distances = products(left.values, right.values).to(dtype or left.float_dtype)
+    return distances_from(distances, left, right.scales, right.norms)
+
+
+def distances_from(dots: Tensor, left: Rows, scales: Tensor, norms: Tensor) -> Tensor:
+    """Turns `left`'s products with rows of these scales and norms into squared distances."""
+    dots.mul_(scales.to(dots)).mul_(-2 * left.scales.to(dots)[:, None])
+    return dots.add_(norms.to(dots)).add_(left.norms.to(dots)[:, None]).clamp_(min=0)

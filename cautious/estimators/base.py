@@ -24,6 +24,7 @@ from cautious.conformal.rejection import Budget, discoveries, expected_errors
 from cautious.conformal.shift import Shift
 from cautious.density.kde import KernelDensity
 from cautious.errors import CautiousError, cause, check_choice, check_share
+from cautious.estimators.explain import Paths, Support, supports
 from cautious.estimators.inputs import (
     as_labels,
     as_matrix,
@@ -32,7 +33,7 @@ from cautious.estimators.inputs import (
     known_numbers,
 )
 from cautious.estimators.panel import Panel
-from cautious.estimators.prediction import Prediction, predictions
+from cautious.estimators.prediction import Prediction, Proposal, proposals, settle
 from cautious.features.spec import BackboneSpec, backbone_of
 from cautious.progress import blocks
 
@@ -58,6 +59,7 @@ class SetClassifier(ClassifierMixin, BaseEstimator, ABC):
     log_floor_: float
     backbone_: BackboneSpec | None
     class_names_: dict[str, str]  # How to show a label, where that differs from the label.
+    paths_: Paths
     caveat_: str | None  # Why coverage is not guaranteed, if it is not.
 
     @abstractmethod
@@ -178,9 +180,23 @@ class SetClassifier(ClassifierMixin, BaseEstimator, ABC):
         self, x: Any, alpha: Alpha | None = None, budget: Budget | None = None
     ) -> Iterator[Prediction]:
         """One `Prediction` for each row, which says whether a person should look."""
+        return settle(self.propose(x, alpha, budget), budget)
+
+    def propose(
+        self, x: Any, alpha: Alpha | None = None, budget: Budget | None = None
+    ) -> Iterator[Proposal]:
+        """The part of `decide` that needs no other rows, for a batch that comes in parts."""
         thresholds = self.thresholds(alpha)
         only = self.class_number(budget.only_label) if budget else None
-        return predictions(self.assess(x), self.classes_, thresholds, budget, only)
+        return proposals(self.assess(x), self.classes_, thresholds, budget, only)
+
+    def explain(
+        self, x: Any, alpha: Alpha | None = None, count: int = 3
+    ) -> list[dict[Any, list[Support]]]:
+        """For each row, {label in its set: the `count` nearest training rows with that label}."""
+        density = self._density()
+        sets = self.predict_set(x, alpha)
+        return supports(density, self._matrix(x), sets, self.classes_, self.paths_, count)
 
     def assess(self, x: Any) -> Iterator[Assessment]:
         """`x` a batch at a time, for any number of results from one scoring pass."""
@@ -285,7 +301,7 @@ class SetClassifier(ClassifierMixin, BaseEstimator, ABC):
             )
         self.seed_ = int(seed) % 2**32
         self.density_ = self.panel_ = self.backbone_ = self.caveat_ = None
-        self.log_floor_, self.class_names_ = 0.0, {}
+        self.log_floor_, self.class_names_, self.paths_ = 0.0, {}, Paths.of(None, 0)
 
     @contextmanager
     def _changing(self) -> Iterator[None]:

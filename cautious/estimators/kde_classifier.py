@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -15,10 +15,12 @@ from cautious.conformal.levels import Alpha, check_sizes, class_alphas
 from cautious.conformal.ranks import rows_needed
 from cautious.conformal.scores import contrast, log_add
 from cautious.density.copies import NEAR_COPY
+from cautious.density.index import MAX_NEIGHBORS, import_faiss
 from cautious.density.kde import KernelDensity
 from cautious.devices import scoring_device
 from cautious.errors import CautiousError, check_choice, listing, warn
 from cautious.estimators.base import SetClassifier
+from cautious.estimators.explain import Paths
 from cautious.estimators.inputs import as_groups, as_labels, class_numbers, known_numbers
 from cautious.estimators.panel import Panel, log_floor
 from cautious.progress import blocks
@@ -37,6 +39,7 @@ class CautiousClassifier(SetClassifier):
     per_class: whether coverage holds in every class, or only over all of them.
     bandwidth: the kernel's h, or "auto".
     normalize: whether rows are scaled to unit length; "auto" does so from 64 columns up.
+    n_neighbors: sum only this many rows, proposed by FAISS: an approximation for large data.
     novelty_level: a row with a novelty p-value up to this is never answered automatically.
     near_copies: rows within this share of a row's median squared distance to its class are left
         out with it; 0 leaves out exact copies only, as is always so below 64 columns.
@@ -77,31 +80,38 @@ class CautiousClassifier(SetClassifier):
         self.random_state = random_state
 
     def fit(
-        self, x: Any, y: Any, groups: Any = None, *, holdout: tuple[Any, ...] | None = None
+        self,
+        x: Any,
+        y: Any,
+        groups: Any = None,
+        *,
+        holdout: tuple[Any, ...] | None = None,
+        paths: Any = None,
     ) -> Self:
         """Fit the densities and set the thresholds by leave-one-out.
 
         x: (n, n_features); y: (n,) labels; groups: (n,) names of what rows have in common, such
         as a person, a video or a site. `holdout=(x, y)` or `(x, y, groups)` does what a later
-        `calibrate` would, and skips the leave-one-out pass.
+        `calibrate` would, and skips the leave-one-out pass. `paths`, (n,) image files, are kept
+        for `explain` and the report.
         """
         with self._changing():
             self._start()
             settings = self._density_settings()
             x = self._matrix(x, reset=True)
             y, groups = as_labels(y, len(x)), as_groups(groups, len(x))
+            self.paths_ = Paths.of(paths, len(x))
             self.classes_, numbers = np.unique(y, return_inverse=True)
             self.conformity_, self.left_out_classes_ = self.conformity, []
             held = self._holdout(*holdout) if holdout else None
             kept = self._large_enough(held[1] if held else numbers)
-            if not kept.all():
-                x, numbers, groups = _only(kept, x, numbers, groups)
-            self.density_ = KernelDensity.fit(x, numbers, groups, **settings)
+            density = KernelDensity.fit(*_only(kept, x, numbers, groups), **settings)
+            self.density_ = density.renamed(np.flatnonzero(kept[numbers]))
             self.log_floor_ = log_floor(self.density_, self.seed_)
             if held:
                 self._calibrate_on(*_only(kept, *held))
             else:
-                rate = _POOL_ROWS / len(numbers)
+                rate = _POOL_ROWS / len(density.rows)
                 self._adopt(*self._leave_one_out(np.arange(len(self.classes_)), rate))
         return self
 
@@ -126,6 +136,7 @@ class CautiousClassifier(SetClassifier):
         holdout: Any = None,
         holdout_groups: Any = None,
         alpha: float | None = None,
+        paths: Any = None,
     ) -> Self:
         """Add a class with the rows `x`, keeping the bandwidth, the scaling and ε.
 
@@ -143,12 +154,17 @@ class CautiousClassifier(SetClassifier):
                     "the class without one, then calibrate on a holdout of all classes."
                 )
             x = self._matrix(x)
+            new_paths = Paths.of(paths, len(x))
             number = self._insert_label(label, alpha)
             sibling = old.sibling(old.space.encode(x), torch.from_numpy(as_groups(groups, len(x))))
             moved = torch.arange(len(old.counts), device=old.device)
             moved += moved >= number
-            panel, record = self.panel_.renumbered(moved), self._rescored(sibling, number, moved)
-            self.density_ = old.with_class(number, sibling)
+            panel, self.density_ = self.panel_.renumbered(moved), old.with_class(number, sibling)
+            if old.truncation:  # The new class takes neighbours from the others.
+                record = self._scored_again(panel, self.calibration_.record)
+            else:
+                record = self._with_class(panel, sibling, number)
+            self.paths_ = self.paths_.extended(int(sibling.ids[0]), new_paths)
             if holdout is None:
                 rate = record.pooled.sum().item() / len(old.rows)
                 new_panel, new_record = self._leave_one_out(np.array([number]), rate)
@@ -173,8 +189,7 @@ class CautiousClassifier(SetClassifier):
             panel = self.panel_[staying].renumbered(
                 torch.from_numpy(kept.cumsum() - 1).to(staying.device)
             )
-            old = self.calibration_.record[staying]
-            self._adopt(panel, self._record(panel).replace(weights=old.weights, pooled=old.pooled))
+            self._adopt(panel, self._scored_again(panel, self.calibration_.record[staying]))
         return self
 
     def _rows(self, x: Any) -> Matrix:
@@ -202,7 +217,15 @@ class CautiousClassifier(SetClassifier):
             raise CautiousError(f"bandwidth is {h!r}; give a positive number or auto.")
         if self.normalize not in ("auto", True, False):
             raise CautiousError(f"normalize is {self.normalize!r}; use auto, true or false.")
+        k = self.n_neighbors
+        if k is not None and not (isinstance(k, Integral) and 1 <= int(k) <= MAX_NEIGHBORS):
+            raise CautiousError(
+                f"n_neighbors is {k!r}; give a whole number from 1 to {MAX_NEIGHBORS}."
+            )
+        if k is not None:
+            import_faiss()
         return {
+            "neighbors": k and int(k),
             "bandwidth": None if h == "auto" else float(h),
             "normalize": None if self.normalize == "auto" else bool(self.normalize),
             "near_copies": float(self.near_copies),
@@ -261,21 +284,23 @@ class CautiousClassifier(SetClassifier):
         self.classes_ = np.sort(np.concatenate([self.classes_, new]))
         return int(np.searchsorted(self.classes_, new[0]))
 
-    def _rescored(self, sibling: KernelDensity, number: int, moved: Tensor) -> Record:
-        """The calibration record as it would be with one more class, from that class alone."""
-        members = self.panel_.members.replace(
-            classes=torch.full_like(self.panel_.members.classes, -1)
-        )
+    def _scored_again(self, panel: Panel, old: Record) -> Record:
+        return self._record(panel).replace(weights=old.weights, pooled=old.pooled)
+
+    def _with_class(self, panel: Panel, sibling: KernelDensity, number: int) -> Record:
+        """What `_scored_again` gives after class `number` was added, from that class alone."""
+        classes = panel.members.classes
+        members = panel.members.replace(classes=torch.full_like(classes, -1))
         parts = [
-            sibling.log_density(self.panel_.rows(self.density_, block), members[block])
+            sibling.log_density(panel.rows(self.density_, block), members[block])
             for block in blocks(len(members), sibling.batch_size, "rescoring")
         ]
         new, old = torch.cat(parts)[:, 0], self.calibration_.record
         totals = log_add(old.totals, new)
         return old.replace(
-            classes=moved[old.classes],
+            classes=classes,
             scores=self._from_density(old.own[:, None], totals).scores[:, 0],
-            best=torch.where(new > old.top, number, moved[old.best]),
+            best=torch.where(new > old.top, number, old.best + (old.best >= number)),
             top=old.top.maximum(new),
             second=old.second.maximum(old.top.minimum(new)),
             totals=totals,

@@ -16,11 +16,14 @@ from torch import Tensor
 from cautious import tensor_file
 from cautious.arrays import Columns
 from cautious.conformal.calibration import Calibration, Record
+from cautious.density.index import MAX_NEIGHBORS, NeighborIndex
 from cautious.density.kde import KernelDensity
 from cautious.density.rows import Rows, Space
+from cautious.density.truncated import Truncation
 from cautious.devices import CPU, scoring_device
 from cautious.errors import CautiousError
 from cautious.estimators.base import SetClassifier
+from cautious.estimators.explain import Paths
 from cautious.estimators.kde_classifier import CautiousClassifier
 from cautious.estimators.panel import Members, Panel
 from cautious.estimators.probe import LinearProbe
@@ -41,6 +44,7 @@ _PLAIN = (
     "caveat_",
     "n_features_in_",
 )
+_INDEX = ("centroids", "codes", "lists")
 Table = TypeVar("Table", bound=Columns)
 
 
@@ -72,7 +76,7 @@ def save(model: SetClassifier, path: str | PathLike[str], overwrite: bool = Fals
         "backbone": model.backbone_ and asdict(model.backbone_),
         "grouped": model.calibration_.grouped,
     }
-    tensors = _named("calibration", model.calibration_.record)
+    tensors = _named("calibration", model.calibration_.record) | {"paths": model.paths_.text}
     if model.density_ is not None and model.panel_ is not None:
         contents["density"] = _pack_density(model.density_, model.panel_, tensors)
     if getattr(model, "estimator_", None) is not None:
@@ -103,6 +107,7 @@ def load(path: str | PathLike[str], device: str = "auto") -> Any:
         if contents["columns"] is not None:
             model.feature_names_in_ = np.array(contents["columns"], dtype=object)
         model.backbone_ = BackboneSpec.from_json(contents["backbone"])
+        model.paths_ = Paths(tensors["paths"])
         record = _table(Record, "calibration", tensors)
         expect(_within(record.classes, n_classes) and record.pooled.any(), "its calibration is off")
         if "density" in contents or contents["type"] == "kde":
@@ -127,11 +132,16 @@ def _pack_density(
     density: KernelDensity, panel: Panel, tensors: dict[str, Tensor]
 ) -> dict[str, Any]:
     tensors |= _named("rows", density.rows) | _named("panel", panel.members)
-    tensors |= {"centre": density.space.centre, "groups": density.groups}
+    tensors |= {"centre": density.space.centre, "groups": density.groups, "ids": density.ids}
     tensors["counts"] = torch.from_numpy(density.counts)
     if panel.holdout is not None:
         tensors |= _named("holdout", panel.holdout)
+    if truncation := density.truncation:
+        index = truncation.index
+        tensors |= _named("means", truncation.means) | _named("index.basis", index.basis)
+        tensors |= {f"index.{name}": getattr(index, name) for name in _INDEX}
     return {
+        "neighbors": truncation and truncation.neighbors,
         "normalize": density.space.normalize,
         "precision": "wide" if density.space.wide else "int8",
         "bandwidth": density.bandwidth,
@@ -166,14 +176,39 @@ def _unpack_density(
     expect(_within(members.positions, counts[members.classes]), "its calibration is off")
     holdout = rows("holdout") if "holdout.values" in tensors else None
     expect(holdout is None or len(holdout) == len(members), "its holdout is off")
+    truncation = None
+    if neighbors := settings["neighbors"]:
+        basis, means = rows("index.basis"), rows("means")
+        centroids, codes, lists = (tensors[f"index.{name}"].to(device) for name in _INDEX)
+        expect(centroids.dtype == codes.dtype == torch.int8, "its index is off")
+        expect(
+            centroids.shape[1:] == (len(basis),) and len(means) == len(counts), "its index is off"
+        )
+        expect(
+            codes.shape == (len(training), len(basis)) and lists.shape == groups.shape,
+            "its index is off",
+        )
+        expect(
+            _within(lists.long(), len(centroids)) and 0 < neighbors <= MAX_NEIGHBORS,
+            "its index is off",
+        )
+        truncation = Truncation(
+            int(neighbors), NeighborIndex(basis, centroids, codes, lists), means
+        )
+    expect(
+        tensors["ids"].shape == groups.shape and _within(tensors["ids"], 2**32),
+        "its row numbers are off",
+    )
     density = KernelDensity(
         space,
         training,
         groups.to(device),
+        tensors["ids"],
         counts.numpy(),
         float(settings["bandwidth"]),
         float(settings["near_copies"]),
         bool(settings["discrete"]),
+        truncation,
     )
     return density, Panel(members.to(device), holdout)
 

@@ -1,8 +1,9 @@
 """One record for each input, with a decision that says whether a person should look."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -23,30 +24,41 @@ class Prediction:
     expected_errors: float | None = None  # Under a budget; +∞ if no budget would accept the row.
 
 
-def predictions(
+class Proposal(NamedTuple):
+    prediction: Prediction
+    answer: Any = None  # Under a budget: what to answer if the row is accepted,
+    error_p: float = math.inf  # and its `Assessment.error_p`.
+
+
+def proposals(
     batches: Iterable[Assessment],
     classes: np.ndarray,
     thresholds: Tensor,
     budget: Budget | None,
     only: int | None,
-) -> Iterator[Prediction]:
-    """Streams, except under a budget, which is shared out over all rows and alone picks answers."""
+) -> Iterator[Proposal]:
     labels = classes.tolist()
-    if budget is None:
-        for batch in batches:
-            yield from _records(batch, labels, thresholds)
-        return
-    records: list[Prediction] = []
-    answers: list[int] = []
-    error_p: list[float] = []
     for batch in batches:
-        best, p = batch.error_p(budget.rule, only)
-        records += _records(batch, labels, thresholds)
-        answers += best.tolist()
-        error_p += p.tolist()
-    accepted, expected = budget.accept(np.array(error_p)), expected_errors(np.array(error_p))
-    for record, answer, accept, errors in zip(records, answers, accepted, expected, strict=True):
-        record.answer, record.expected_errors = labels[answer] if accept else None, float(errors)
+        records = _records(batch, labels, thresholds)
+        if budget is None:
+            yield from map(Proposal, records)
+        else:
+            best, p = batch.error_p(budget.rule, only)
+            yield from map(
+                Proposal, records, (labels[number] for number in best.tolist()), p.tolist()
+            )
+
+
+def settle(proposed: Iterable[Proposal], budget: Budget | None) -> Iterator[Prediction]:
+    """Streams, except under a budget, which is shared out over all rows and alone picks answers."""
+    if budget is None:
+        yield from (proposal.prediction for proposal in proposed)
+        return
+    proposed = list(proposed)
+    error_p = np.array([proposal.error_p for proposal in proposed])
+    outcomes = zip(budget.accept(error_p), expected_errors(error_p).tolist(), strict=True)
+    for (record, answer, _), (accept, errors) in zip(proposed, outcomes, strict=True):
+        record.answer, record.expected_errors = answer if accept else None, errors
         if accept or record.decision == "answer":
             record.decision = "answer" if accept else "ambiguous"
         yield record

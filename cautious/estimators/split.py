@@ -25,6 +25,9 @@ def clusters(
     if x is not None:
         sample = take(x, everyone[:: -(-len(x) // _SAMPLE_ROWS)], CPU)
         if not is_discrete(sample):
+            # In a one-hot table, distinct rows that differ in one attribute are as close as copies.
+            if ((sample == 0) | (sample == 1)).all(0).double().mean() > 0.5:
+                near_copies = 0
             space = Space.around(sample, x.shape[1] >= EMBEDDING_COLUMNS)
             with progress(len(x), "finding near-copies") as bar:
                 for members in filter(len, by_class(classes)):

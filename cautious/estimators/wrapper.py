@@ -22,6 +22,7 @@ from cautious.density.kde import KernelDensity
 from cautious.devices import CPU, scoring_device
 from cautious.errors import CautiousError, check_choice, check_share, listing, warn
 from cautious.estimators.base import SetClassifier
+from cautious.estimators.explain import Paths
 from cautious.estimators.inputs import (
     as_groups,
     as_labels,
@@ -96,7 +97,13 @@ class ConformalClassifier(SetClassifier):
         self.random_state = random_state
 
     def fit(
-        self, x: Any, y: Any, groups: Any = None, *, holdout: tuple[Any, ...] | None = None
+        self,
+        x: Any,
+        y: Any,
+        groups: Any = None,
+        *,
+        holdout: tuple[Any, ...] | None = None,
+        paths: Any = None,
     ) -> Self:
         """Fit a clone of the estimator on most rows, and calibrate on the rest.
 
@@ -126,7 +133,8 @@ class ConformalClassifier(SetClassifier):
             self.estimator_ = clone(self.estimator).fit(read_rows(x, fitting), y[fitting])
             self.classes_ = np.asarray(self.estimator_.classes_)
             if self.gate and numeric is not None:
-                self._fit_density(Subset(numeric, fitting), y[fitting], codes[fitting])
+                density = self._fit_density(Subset(numeric, fitting), y[fitting], codes[fitting])
+                self.density_, self.paths_ = density.renamed(fitting), Paths.of(paths, len(y))
             self._calibrate(cluster, *holdout)
         return self
 

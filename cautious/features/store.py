@@ -70,7 +70,15 @@ def open_store(path: Path) -> FeatureSet:
     with tensor_file.reading(path / _INDEX, "feature index", VERSION, _REMEDY) as (index, tensors):
         columns = {name: np.array(values, dtype=str) for name, values in index["columns"].items()}
         names = objects(index["names"])
-        inputs = Source(index["root"], names, columns, None, index["class_names"], index["origin"])
+        inputs = Source(
+            index["root"],
+            names,
+            columns,
+            None,
+            index["class_names"],
+            index["origin"],
+            index["folder"],
+        )
         problems = {int(position): reason for position, reason in index["problems"].items()}
         keys = tensors["keys"].numpy()
         expect(
@@ -152,6 +160,7 @@ def write_index(
         "backbone": backbone and asdict(backbone),
         "origin": source.origin,
         "root": source.root,
+        "folder": source.folder,
         "names": source.names.tolist(),
         "columns": {name: values.tolist() for name, values in source.columns.items()},
         "class_names": source.class_names,

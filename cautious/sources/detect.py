@@ -8,9 +8,9 @@ from pathlib import Path
 from PIL.Image import Image
 
 from cautious.errors import CautiousError
-from cautious.sources import table
-from cautious.sources.folder import is_image_name, read_folder
-from cautious.sources.source import Source
+from cautious.sources import archive, imagenet, table
+from cautious.sources.folder import file_names, from_tree, is_image_name
+from cautious.sources.source import Location, Source
 
 PathLike = str | os.PathLike[str]
 Images = Source | PathLike | Image | Iterable[PathLike | Image]
@@ -29,22 +29,37 @@ def read_source(images: Images, label: str | None = None) -> Source:
             f"there are no images in {path}; give a folder of JPEG, PNG, WebP or TIFF files, with "
             "one subfolder for each class."
         )
-    return replace(source, origin=str(path.resolve()))
+    return replace(source, origin=str(path.resolve()), folder=os.path.abspath(source.root))
 
 
 def _read_path(path: Path, label: str | None) -> Source:
     if not path.exists():
         raise CautiousError(f"there is nothing at {path}; check the path.")
-    if path.is_dir():
-        return read_folder(path)
+    if path.is_dir() or archive.is_archive_name(path.name):
+        return _read_tree(imagenet.image_root(path))
     if path.suffix.lower() in table.SUFFIXES:
-        return table.read_image_table(path, label)
+        return imagenet.annotate(table.read_image_table(path, label))
     if is_image_name(path.name):
         return _loose([path])
     raise CautiousError(
-        f"{path} is of no kind that cautious reads; give an image, a folder, a CSV table, a "
-        "feature store or an .npz file."
+        f"{path} is of no kind that cautious reads; give an image, a folder, a CSV table, an "
+        "uncompressed .tar, a feature store or an .npz file."
     )
+
+
+def _read_tree(path: Path) -> Source:
+    """Images in a folder or in tars. A tar whose images lie unpacked beside it is passed over."""
+    root, found = (path, list(file_names(path))) if path.is_dir() else (path.parent, [path.name])
+    names = [name for name in found if is_image_name(name)]
+    locations: list[Location] = [os.path.join(root, name) for name in names]
+    tars = imagenet.still_packed([name for name in found if archive.is_archive_name(name)], names)
+    labels = [""] * len(names)
+    for tar in tars:
+        for name, member, label in archive.members(root / tar):
+            names.append(f"{tar}/{name}")
+            locations.append(member)
+            labels.append(label)
+    return imagenet.label_tree(from_tree(root, names, locations, labels), path)
 
 
 def _loose(images: list[PathLike | Image]) -> Source:

@@ -35,7 +35,8 @@ class Source:
     columns: dict[str, np.ndarray]  # (n,) each: `LABEL`, `SPLIT` and groups. "" is no value.
     locations: np.ndarray | None = None  # (n,) `Location` objects, if the images can be read
     class_names: dict[str, str] = field(default_factory=dict)  # How to show a label.
-    origin: str | None = None  # The absolute path that was listed.
+    origin: str | None = None  # The absolute path that was listed,
+    folder: str | None = None  # and that of `root`.
 
     @classmethod
     def of(
@@ -70,6 +71,12 @@ class Source:
     def paths(self) -> np.ndarray:
         """(n,) str objects."""
         return objects([os.path.join(self.root, name) for name in self.names])
+
+    def files(self) -> list[str] | None:
+        """Absolute paths, if the images are known to be files."""
+        if self.folder is None:
+            return None
+        return [os.path.join(self.folder, name) for name in self.names]
 
     def column(self, name: str) -> np.ndarray:
         """(n,), all "" if there is no such column."""

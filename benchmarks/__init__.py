@@ -1,0 +1,1 @@
+"""Measurements. `python -m benchmarks [NAME...]` writes them into docs/benchmarks.md."""

@@ -1,0 +1,29 @@
+"""Runs benchmarks, and puts each one's result between its markers in docs/benchmarks.md."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.timing import machine
+
+NAMES = (
+    "quality",
+    "guarantees",
+    "scoring",
+    "conformal",
+    "extraction",
+    "latency",
+    "scaling",
+    "imagenet",
+)
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+
+for name in sys.argv[1:] or NAMES:
+    if name not in NAMES:
+        sys.exit(f"there is no benchmark {name!r}; choose from {', '.join(NAMES)}.")
+    result = import_module(f"benchmarks.{name}").run()
+    print(f"## {name}\n\n{result}\n", flush=True)
+    before, start, rest = PAGE.read_text(encoding="utf-8").partition(f"<!-- {name} -->\n")
+    end = f"<!-- /{name} -->"
+    section = f"{result}\n\n`python -m benchmarks {name}` on {machine()}.\n"
+    PAGE.write_text(before + start + section + rest[rest.index(end) :], encoding="utf-8")

@@ -1,0 +1,109 @@
+"""The promises that hold on average, over repeated splits of real features."""
+
+import numpy as np
+
+from benchmarks.data import coverage, features, real_sets
+from cautious import CautiousClassifier
+from cautious.text import markdown_table
+
+REPEATS = 40
+
+
+def mean(values, digits=3):
+    error = np.std(values, ddof=1) / len(values) ** 0.5
+    return f"{np.mean(values):.{digits}f} ± {error:.{digits}f}"
+
+
+def small_classes():
+    """Leave-one-out on a few rows of ten classes of `cifar80`, tested on their other rows."""
+    x, y = (
+        np.concatenate(pair)
+        for pair in zip(features("cifar80_train"), features("cifar80_test"), strict=True)
+    )
+    settings = {
+        "`contrast`": {},
+        "`density`": {"conformity": "density"},
+        "pooled": {"per_class": False},
+        "16 neighbours": {"n_neighbors": 16},
+    }
+    rows = []
+    for name, chosen in settings.items():
+        cells = []
+        for size in (9, 19):
+            results = []
+            for seed in range(5 * REPEATS):
+                rng = np.random.default_rng(seed)
+                members = [
+                    rng.permutation(np.flatnonzero(y == label))
+                    for label in rng.permutation(np.unique(y))[:10]
+                ]
+                train, test = (
+                    np.concatenate(part) for part in np.split(np.array(members), [size], axis=1)
+                )
+                model = CautiousClassifier(**chosen).fit(x[train], y[train])
+                results.append(coverage(model, model.predict_set(x[test]), y[test]))
+            cells.append(mean(results))
+        rows.append([name, *cells])
+    return markdown_table(
+        ["leave-one-out coverage at α = 0.1", "9 rows a class", "19 rows a class"], rows
+    )
+
+
+def batches(train, holdout, test):
+    """Models, each with rows that are exchangeable with its calibration rows."""
+    pool = holdout or train
+    x, y = (np.concatenate(pair) for pair in zip(pool, test, strict=True))
+    fitted = holdout and CautiousClassifier().fit(*train)
+    for seed in range(REPEATS):
+        rng = np.random.default_rng(seed)
+        ours = np.zeros(len(y), dtype=bool)
+        for label in np.unique(y):
+            ours[rng.permutation(np.flatnonzero(y == label))[: (pool[1] == label).sum()]] = True
+        model = (
+            fitted.calibrate(x[ours], y[ours])
+            if holdout
+            else CautiousClassifier(random_state=seed).fit(x[ours], y[ours])
+        )
+        yield rng, model, x[~ours], y[~ours]
+
+
+def measures(rng, model, x, y, noise, paintings):
+    labels, counted = model.predict_with_reject(x, 5)
+    by_rate = model.predict_with_reject(x, max_error_rate=0.05)[1]
+    by_confidence = model.predict_with_reject(x, 5, rule="confidence")
+    some, wrong = x[rng.permutation(len(x))], labels != y
+    flagged = model.predict_outliers(
+        np.concatenate([some[:400], paintings[rng.permutation(300)[:100]]]), 0.1
+    )
+    mixed = model.predict_with_reject(np.concatenate([some[: len(noise)], noise]), 5)[1]
+    return {
+        "rows in a batch": len(y),
+        "`max_errors=5`: answered": counted.sum(),
+        "`max_errors=5`: errors": (counted & wrong).sum(),
+        "the same by Eq. 6: answered": by_confidence[1].sum(),
+        "the same by Eq. 6: errors": (by_confidence[1] & (by_confidence[0] != y)).sum(),
+        "`max_error_rate=0.05`: answered": by_rate.sum(),
+        "`max_error_rate=0.05`: % wrong": 100 * (by_rate & wrong).sum() / max(1, by_rate.sum()),
+        "half noise, `max_errors=5`: % of the noise accepted": 100 * mixed[len(noise) :].mean(),
+        "20% paintings, `fdr=0.1`: % of flags that are false": 100
+        * flagged[:400].sum()
+        / max(1, flagged.sum()),
+        "20% paintings, `fdr=0.1`: % of paintings flagged": 100 * flagged[400:].mean(),
+        "shift test, 20% paintings in 500: % fired": 100
+        * model.check_shift(np.concatenate([some[:400], paintings[:100]])).detected,
+        "shift test, clean batches of up to 500: % fired": 100
+        * model.check_shift(some[:500]).detected,
+    }
+
+
+def run():
+    outliers = [features(name)[0] for name in ("noise", "paintings")]
+    results = {
+        name: [measures(*batch, *outliers) for batch in batches(*sets)]
+        for name, sets in real_sets().items()
+    }
+    rows = [
+        [key, *(mean([repeat[key] for repeat in repeats], 1) for repeats in results.values())]
+        for key in results["cifar80"][0]
+    ]
+    return f"{small_classes()}\n\n{markdown_table([f'{REPEATS} random splits', *results], rows)}"

@@ -1,0 +1,149 @@
+"""The neighbour index: rows projected to a few 8-bit columns and filed in lists, for FAISS.
+
+It is kept as plain tensors, and FAISS's own structure is filled from them. So a model file holds
+nothing for FAISS to parse, classes come and go by editing rows, and every step is exact integer
+arithmetic that no batch size changes.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cautious.density.rows import Rows, products, round_rows
+from cautious.errors import CautiousError
+from cautious.progress import blocks
+
+MAX_NEIGHBORS = 2048  # FAISS's limit on a GPU.
+_COLUMNS = 128
+_SAMPLE_ROWS = 16_384
+_ROWS_PER_CENTROID = 48
+_SCANNED_ROWS = 8192  # A query is compared with about this many rows,
+_SCANNED_PER_NEIGHBOR = 32  # or with this many for each neighbour, if that is more.
+
+
+def import_faiss() -> Any:
+    try:
+        import faiss
+    except ImportError:
+        raise CautiousError(
+            'truncation needs FAISS: in the checkout, pip install ".[faiss-cpu]" or, with CUDA, '
+            '".[faiss-gpu]"; or calibrate without --neighbors (n_neighbors) for exact scoring.'
+        ) from None
+    return faiss
+
+
+@dataclass(frozen=True, eq=False)
+class NeighborIndex:
+    basis: Rows  # The principal axes, scaled so that projections fit in int8.
+    centroids: Tensor  # (n_lists, n_columns) int8
+    codes: Tensor  # (n_rows, n_columns) int8
+    lists: Tensor  # (n_rows,) int32, each row's nearest centroid
+
+    @classmethod
+    def build(cls, rows: Rows, seed: int) -> "NeighborIndex":
+        faiss, rng = import_faiss(), np.random.default_rng(seed)
+        order = rng.permutation(len(rows))
+        basis = _principal_axes(rows[np.sort(order[:_SAMPLE_ROWS])], rng)
+        n_lists = math.isqrt(len(rows)) if len(rows) > _SCANNED_ROWS else 1
+        sample = _project(rows[np.sort(order[: n_lists * _ROWS_PER_CENTROID])], basis)
+        means = faiss.Kmeans(
+            sample.shape[1], n_lists, niter=10, seed=seed % 2**31, min_points_per_centroid=1
+        )
+        means.train(sample.float().numpy(force=True))
+        centroids = torch.from_numpy(means.centroids).round().to(sample)
+        return cls(basis, centroids, sample[:0], sample.new_empty(0, dtype=torch.int32)).inserting(
+            0, rows
+        )
+
+    def inserting(self, at: int, rows: Rows) -> "NeighborIndex":
+        """With `rows` in front of row `at`."""
+        codes = [_project(rows[block], self.basis) for block in blocks(len(rows), 4096, "indexing")]
+        lists = [self._list_distances(part).argmin(1).int() for part in codes]
+        return replace(
+            self,
+            codes=torch.cat([self.codes[:at], *codes, self.codes[at:]]),
+            lists=torch.cat([self.lists[:at], *lists, self.lists[at:]]),
+        )
+
+    def only(self, kept: np.ndarray) -> "NeighborIndex":
+        return replace(self, codes=self.codes[kept], lists=self.lists[kept])
+
+    def search(self, queries: Rows, count: int, neighbors: int) -> Tensor:
+        """(n_queries, count) int64 row numbers, nearest first, and -1 where there are no more.
+
+        `neighbors` sets how many lists are scanned, so a larger `count` only extends the result.
+        """
+        scanned = max(_SCANNED_ROWS, _SCANNED_PER_NEIGHBOR * neighbors)
+        n_lists = len(self.centroids)
+        probes = min(math.ceil(scanned * n_lists / len(self.codes)), n_lists, MAX_NEIGHBORS)
+        codes = _project(queries, self.basis)
+        distances = self._list_distances(codes).long() * n_lists  # The list's number breaks ties.
+        distances += torch.arange(n_lists, device=distances.device)
+        lists = distances.topk(probes, largest=False).indices.numpy(force=True)
+        self._faiss.nprobe = probes
+        shifted = codes.float().numpy(force=True) + 128
+        found = self._faiss.search_preassigned(shifted, count, lists, np.zeros(lists.shape, "f4"))[
+            1
+        ]
+        return torch.from_numpy(found).to(codes.device)
+
+    def _list_distances(self, codes: Tensor) -> Tensor:
+        """(n, n_lists) int32: squared distances, less each code's own squared length."""
+        return products(codes, self.centroids).mul_(-2).add_(self._centroid_norms)
+
+    @cached_property
+    def _centroid_norms(self) -> Tensor:
+        return self.centroids.int().square().sum(1, dtype=torch.int32)
+
+    @cached_property
+    def _faiss(self) -> Any:
+        faiss, (n_lists, width) = import_faiss(), self.centroids.shape
+        coarse = faiss.IndexFlatL2(width)
+        coarse.add(self.centroids.float().numpy(force=True) + 128)
+        bytes_as_they_are = faiss.ScalarQuantizer.QT_8bit_direct
+        index = faiss.IndexIVFScalarQuantizer(
+            coarse, width, n_lists, bytes_as_they_are, faiss.METRIC_L2, False
+        )
+        index.is_trained = True
+        for block in blocks(len(self.codes), 65_536):
+            # FAISS's standalone code: the list's number, low byte first, then the unsigned columns.
+            lists = self.lists[block].numpy(force=True).astype("<u4")[:, None].view("u1")
+            codes = self.codes[block].numpy(force=True).view("u1") ^ 128
+            entries = np.hstack([lists[:, : index.coarse_code_size()], codes])
+            index.add_sa_codes(entries, np.arange(block.start, block.stop))
+        if self.codes.is_cuda and faiss.get_num_gpus():
+            return faiss.index_cpu_to_gpu(
+                faiss.StandardGpuResources(), self.codes.device.index, index
+            )
+        return index
+
+
+def _project(rows: Rows, basis: Rows) -> Tensor:
+    projected = (
+        products(rows.values, basis.values).double().mul_(basis.scales).mul_(rows.scales[:, None])
+    )
+    return projected.round_().clamp_(-127, 127).to(torch.int8)
+
+
+def _principal_axes(sample: Rows, rng: np.random.Generator) -> Rows:
+    """By subspace iteration. The axes are padded with zeros to a width that FAISS vectorises."""
+    points = sample.values.float() * (sample.scales / sample.scales.max()).float()[:, None]
+    points /= points.abs().max().clamp(min=1e-30)
+    axes = torch.from_numpy(
+        rng.standard_normal((points.shape[1], min(_COLUMNS, points.shape[1])))
+    ).to(points)
+    for _ in range(4):
+        axes = torch.linalg.qr(points.T @ (points @ axes)).Q
+    axes = torch.nn.functional.pad(axes.T, (0, 0, 0, -axes.shape[1] % 32)).contiguous()
+    basis = round_rows(axes.to(sample.float_dtype), wide=sample.values.dtype != torch.int8)
+    extents = (
+        (products(sample.values, basis.values) * basis.scales * sample.scales[:, None])
+        .abs()
+        .amax(1)
+    )
+    return basis.replace(scales=basis.scales * (127 / (extents.quantile(0.99).item() or 1)))

@@ -1,0 +1,2 @@
+# 1,536 columns.
+backbone: inception_v4.tf_in1k
