@@ -10,7 +10,7 @@ from benchmarks.timing import race, seconds
 from cautious import ConformalClassifier
 from cautious.text import markdown_table
 
-ROWS, CLASSES, CREPES_ROWS = 25_000, 1000, 250
+ROWS, CLASSES, CREPES_ROWS = 25_000, 1000, 2500
 
 
 def run():
@@ -29,14 +29,12 @@ def run():
         return predictor.predict_with_logits(new)
 
     def crepes_p():
-        scores = 1 - held[torch.arange(ROWS), y].numpy()
-        fitted = crepes.ConformalClassifier().fit(scores, bins=y.numpy())
-        some = 1 - new[:CREPES_ROWS].numpy()
-        columns = (
-            fitted.predict_p(some[:, [c]], np.full(len(some), c), smoothing=False)
-            for c in range(CLASSES)
+        # One small classifier for each class: many times faster than crepes' own `bins`.
+        scores, some = 1 - held[torch.arange(ROWS), y].numpy(), 1 - new[:CREPES_ROWS].numpy()
+        fitted = (crepes.ConformalClassifier().fit(scores[y.numpy() == c]) for c in range(CLASSES))
+        return np.hstack(
+            [one.predict_p(some[:, [c]], smoothing=False) for c, one in enumerate(fitted)]
         )
-        return np.hstack(list(columns))
 
     agreement = (ours().predict_set(new) == torchcp_sets().bool()).double().mean()
     times = race(
@@ -58,4 +56,5 @@ def run():
             f"{by_crepes / times['p']:.0f}",
         ],
     ]
-    return f"{markdown_table(['', 'seconds', 'times ours'], rows)}\n\nThe two kinds of sets agree on {agreement:.4%} of entries."
+    table = markdown_table(["", "seconds", "times ours"], rows)
+    return f"{table}\n\nThe two kinds of sets agree on {agreement:.4%} of entries."

@@ -14,6 +14,7 @@ from cautious.density.terms import Mask, Pieces, QueryTerms, RowTerms
 PIECE_ROWS = 512
 _BLOCK_VALUES = 1 << 20
 _MAX_BLOCK_ROWS = 16_384
+_SAFE_EXPONENT = 100  # A sum within 2^±100 has lost nothing to overflow or underflow.
 _GRAIN = 32_768  # torch gives a thread no fewer elements than this.
 
 
@@ -22,14 +23,15 @@ def piece_sums(queries: QueryTerms, rows: RowTerms, pieces: Pieces, mask: Mask |
     block_values = _BLOCK_VALUES * (32 if rows.values.is_cuda else 1)
     block_rows = min(max(PIECE_ROWS, block_values // len(queries)), _MAX_BLOCK_ROWS)
     sums = queries.gain.new_empty(len(pieces), len(queries))
-    space = queries.gain.new_zeros(_padded(min(block_rows, len(rows)) * len(queries)))
+    space = queries.gain.new_zeros(2, _padded(min(block_rows, len(rows)) * len(queries)))
     first = 0
     while first < len(pieces):
         start = pieces.bounds[first]
         last = int(np.searchsorted(pieces.bounds, start + block_rows, side="right")) - 1
         block = slice(start, pieces.bounds[last])
-        exponents = space[: (block.stop - start) * len(queries)].view(-1, len(queries))
-        exponents.copy_(products(rows.values[block], queries.values))
+        exponents = space[0, : (block.stop - start) * len(queries)].view(-1, len(queries))
+        integers = exponents.view(torch.int32) if space.dtype == torch.float32 else exponents
+        exponents.copy_(products(rows.values[block], queries.values, out=integers))
         # Separate steps, because a fused multiply-add rounds differently in a loop's tail.
         exponents.mul_(rows.gain[block, None]).mul_(queries.gain).add_(rows.bias[block, None])
         if mask is not None:
@@ -44,8 +46,8 @@ def class_sums(sums: Tensor, pieces: Pieces) -> Tensor:
     """(n_classes, n_queries) from a kernel's (n_pieces, n_queries)."""
     if len(pieces) == len(pieces.first):
         return sums
-    space = sums.new_zeros(_padded(sums.numel()))
-    exponents = space[: sums.numel()].view_as(sums).copy_(sums)
+    space = sums.new_zeros(2, _padded(sums.numel()))
+    exponents = space[0, : sums.numel()].view_as(sums).copy_(sums)
     return _log_sums(space, exponents, pieces.classes, pieces.first)
 
 
@@ -60,16 +62,25 @@ def _apply(mask: Mask, exponents: Tensor, classes: Tensor, groups: Tensor) -> No
 
 
 def _log_sums(space: Tensor, exponents: Tensor, segments: Tensor, offsets: Tensor) -> Tensor:
-    """A base-2 logsumexp down each run of rows of `exponents`, which starts `space` and is spent.
+    """A base-2 logsumexp down each run of rows of `exponents`, which starts `space[0]`.
 
-    `embedding_bag` adds rows strictly in order, where `sum` picks an order by the batch's shape.
+    Most sums need no shift by their largest term, which would take three more passes.
     """
-    peaks = exponents.new_full((len(offsets), exponents.shape[1]), torch.finfo(space.dtype).min)
+    size, order = exponents.numel(), torch.arange(len(exponents), device=exponents.device)
+
+    def log_sums() -> Tensor:
+        torch.exp2(space[0, : _padded(size)], out=space[1, : _padded(size)])
+        # `embedding_bag` adds rows strictly in order; `sum` picks an order by the batch's shape.
+        return embedding_bag(order, space[1, :size].view_as(exponents), offsets, mode="sum").log2_()
+
+    plain = log_sums()
+    safe = plain.abs() < _SAFE_EXPONENT
+    if safe.all():
+        return plain
+    peaks = torch.full_like(plain, torch.finfo(space.dtype).min)
     peaks.scatter_reduce_(0, segments[:, None].expand_as(exponents), exponents, "amax")
     exponents.sub_(peaks.index_select(0, segments))
-    space[: _padded(exponents.numel())].exp2_()
-    order = torch.arange(len(exponents), device=exponents.device)
-    return embedding_bag(order, exponents, offsets, mode="sum").log2_().add_(peaks)
+    return torch.where(safe, plain, log_sums().add_(peaks))
 
 
 def _padded(size: int) -> int:

@@ -110,12 +110,16 @@ def _squared_lengths(integers: Tensor) -> Tensor:
     return torch.stack([part.sum(1) for part in parts]).sum(0, dtype=torch.float64)
 
 
-def products(left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right.T` for the `values` of two `Rows`, exactly: int32, or float64 if wide."""
+def products(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+    """`left @ right.T` for the `values` of two `Rows`, exactly: int32, or float64 if wide.
+
+    The result may be written to `out`.
+    """
     if left.dtype != torch.int8:
-        return left.double() @ right.double().T
-    if left.device.type == "cpu" and cpu_has("avx512_vnni"):
-        return torch._int_mm(left, right.T)
+        return torch.mm(left.double(), right.double().T, out=out)
+    # With one column, `_int_mm` misreads the strides and returns wrong numbers.
+    if left.device.type == "cpu" and left.shape[1] > 1 and cpu_has("avx512_vnni"):
+        return torch._int_mm(left, right.T, out=out)
     # Without VNNI, `_int_mm` is a plain loop, and on CUDA it refuses most shapes.
     total = left.new_zeros(len(left), len(right), dtype=torch.int32)
     part = torch.empty_like(total, dtype=torch.float32)  # `out=` also keeps autocast away.
