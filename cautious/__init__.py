@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cautious.estimators.probe import LinearProbe
     from cautious.estimators.wrapper import ConformalClassifier
     from cautious.evaluation.metrics import evaluate
+    from cautious.evaluation.report import write_report
     from cautious.features.data import extract, read_features
 
 __version__ = "0.1.0"
@@ -26,6 +27,7 @@ __all__ = [
     "load",
     "read_features",
     "singleton_error",
+    "write_report",
 ]
 
 # Names are imported on first use, so that `cautious --help` does not wait for torch.
@@ -41,6 +43,7 @@ _HOMES = {
     "load": "estimators.model_file",
     "read_features": "features.data",
     "singleton_error": "conformal.rejection",
+    "write_report": "evaluation.report",
 }
 
 

@@ -20,7 +20,8 @@ class LazyRows(ABC):
 
     shape: tuple[int, int]
     ndim = 2
-    backbone: Any = None  # The `BackboneSpec` that made the rows, if it is known.
+    backbone: Any = None  # The `BackboneSpec` that made the rows, if it is known,
+    trained: np.ndarray | None = None  # and (n,) bool: those whose images it was trained on.
 
     @abstractmethod
     def read(self, positions: np.ndarray) -> np.ndarray:
@@ -51,6 +52,8 @@ class Subset(LazyRows):
         self.matrix, self.positions = matrix, positions
         self.shape = (len(positions), matrix.shape[1])
         self.backbone = getattr(matrix, "backbone", None)
+        trained = getattr(matrix, "trained", None)
+        self.trained = None if trained is None else trained[positions]
 
     def read(self, positions: np.ndarray) -> np.ndarray:
         return to_numpy(self.matrix[self.positions[positions]])

@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -12,10 +13,15 @@ from safetensors.torch import save_file
 from torch import Tensor
 from xxhash import xxh3_64
 
+from cautious.arrays import Columns
 from cautious.errors import CautiousError, cause
 from cautious.files import replacing
 
 _CONTENTS = "contents"  # The JSON lives in a tensor, because a header is limited to 100 MB.
+_DTYPES = dict.fromkeys(["classes", "best", "groups", "positions"], torch.int64) | {
+    "pooled": torch.bool
+}
+Table = TypeVar("Table", bound=Columns)
 
 
 class Unusable(CautiousError):
@@ -90,6 +96,30 @@ def expect(condition: object, problem: str) -> None:
     """For checks inside `reading`."""
     if not condition:
         raise ValueError(problem)
+
+
+def named(prefix: str, columns: Columns) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": tensor for name, tensor in columns.tensors().items()}
+
+
+def table(kind: type[Table], prefix: str, tensors: dict[str, Tensor]) -> Table:
+    """The inverse of `named`, checked. `values` is a matrix of any type."""
+    result = kind(**{field.name: tensors[f"{prefix}.{field.name}"] for field in fields(kind)})  # type: ignore[arg-type]
+    for name, tensor in result.tensors().items():
+        sound = tensor.ndim == 1 + (name == "values") and len(tensor) == len(result) > 0
+        if name != "values":
+            sound = (
+                sound
+                and tensor.dtype == _DTYPES.get(name, torch.float64)
+                and not tensor.isnan().any()
+            )
+        expect(sound, f"{prefix}.{name} has the wrong shape or type, or holds NaN")
+    return result
+
+
+def within(numbers: Tensor, limit: int | Tensor) -> bool:
+    """Whether `numbers` can index a sequence of length `limit`."""
+    return numbers.dtype == torch.int64 and bool(((numbers >= 0) & (numbers < limit)).all())
 
 
 def _checksum(tensors: dict[str, Tensor]) -> str:

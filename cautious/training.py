@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from cautious.errors import CautiousError, check_share, listing
+from cautious.errors import CautiousError, check_share, listing, warn
 from cautious.estimators.inputs import as_groups
 from cautious.estimators.split import clusters, set_aside
 from cautious.features.feature_set import FeatureSet
 from cautious.sources import imagenet
-from cautious.sources.source import LABEL, SPLIT, TEST, TRAIN, VAL, Source
+from cautious.sources.source import LABEL, SPLIT, TEST, TRAIN, TRAINED, VAL, Source
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,18 @@ def fitting_rows(source: Source) -> np.ndarray:
     return (splits != TEST) | ~(splits == TRAIN).any()
 
 
-def labels_of(data: FeatureSet) -> np.ndarray:
-    if len(loose := data.source[~data.source.labelled()].paths()) or not len(data):
+def has_test(source: Source) -> bool:
+    return not split_for(source, TEST).all()
+
+
+def labels_of(source: Source) -> np.ndarray:
+    if len(loose := source[~source.labelled()].paths()) or not len(source):
         raise CautiousError(
             f"{len(loose):,} inputs have no label ({listing(loose, 2)}); put each image in a "
             "folder named for its class, or give a table with a label column (--label names "
             "another) or an .npz with labels."
         )
-    return data.source.columns[LABEL]
+    return source.columns[LABEL]
 
 
 def divide(
@@ -66,6 +70,7 @@ def divide(
     if recipe.test_fraction is not None:
         data, test = part(data, check_share("test fraction", recipe.test_fraction), recipe)
     if holdout is not None:
+        holdout = _untrained(holdout)
         holdout = part(holdout, fraction, recipe)[1] if fraction not in (None, 1) else holdout
     elif fraction is not None and not recipe.leave_one_out:
         data, holdout = part(data, fraction, recipe)
@@ -89,7 +94,7 @@ def part(data: FeatureSet, fraction: Any, recipe: Recipe) -> tuple[FeatureSet, F
 
 def arguments(data: FeatureSet, groups: str | None) -> tuple[Any, np.ndarray, np.ndarray | None]:
     """`x, y, groups` for an estimator."""
-    return data.features, labels_of(data), data.groups(groups) if groups else None
+    return data.features, labels_of(data.source), data.source.groups(groups) if groups else None
 
 
 def fit(model: Any, division: Division, recipe: Recipe) -> None:
@@ -105,6 +110,7 @@ def fit(model: Any, division: Division, recipe: Recipe) -> None:
 
 
 def recalibrate(model: Any, holdout: FeatureSet, recipe: Recipe) -> None:
+    holdout = _untrained(holdout)
     if recipe.holdout_fraction not in (None, 1):
         holdout = part(holdout, recipe.holdout_fraction, recipe)[1]
     model.calibrate(*arguments(holdout, recipe.groups))
@@ -135,7 +141,7 @@ def add_class(
     model.add_class(
         label,
         data.features,
-        data.groups(groups) if groups else None,
+        data.source.groups(groups) if groups else None,
         holdout=None if holdout is None else holdout.features,
         holdout_groups=None if holdout is None else _groups_if_any(holdout, groups),
         alpha=alpha,
@@ -148,12 +154,21 @@ def add_class(
 def holdout_arguments(
     data: FeatureSet, groups: str | None
 ) -> tuple[Any, np.ndarray, np.ndarray | None]:
-    return data.features, labels_of(data), _groups_if_any(data, groups)
+    return data.features, labels_of(data.source), _groups_if_any(data, groups)
+
+
+def _untrained(holdout: FeatureSet) -> FeatureSet:
+    """Without the images that the backbone was trained on. If all are, the model refuses."""
+    trained = holdout.source.column(TRAINED) != ""
+    if not trained.any() or trained.all():
+        return holdout
+    warn(f"{trained.sum():,} images that the backbone was trained on were left out of the holdout.")
+    return holdout.rows(~trained)
 
 
 def _groups_if_any(holdout: FeatureSet, groups: str | None) -> np.ndarray | None:
     """A holdout may lack the groups that the training rows have."""
-    return holdout.groups(groups) if groups and holdout.has_column(groups) else None
+    return holdout.source.groups(groups) if groups and holdout.source.has_column(groups) else None
 
 
 def caveat(calibration: FeatureSet) -> str | None:

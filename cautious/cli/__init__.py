@@ -7,12 +7,33 @@ from collections.abc import Sequence
 from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
-from cautious.cli import calibrate, classes, demo, evaluate, extract, outliers, predict, study
+from cautious.cli import (
+    calibrate,
+    classes,
+    demo,
+    evaluate,
+    extract,
+    outliers,
+    predict,
+    study,
+    train_backbone,
+)
 from cautious.cli.output import note
 from cautious.errors import CautiousError, CautiousWarning, cause
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.BadParameter as error:  # One line, like any other bad input.
+            raise CautiousError(f"{error.format_message().rstrip('.')}. See --help.") from None
+
+
 app = typer.Typer(
+    cls=_Commands,
     help='Classifiers that can say "I don\'t know".',
     no_args_is_help=True,
     add_completion=False,
@@ -25,6 +46,7 @@ for _command in (
     predict.predict,
     evaluate.evaluate,
     outliers.outliers,
+    train_backbone.train_backbone,
     demo.demo,
 ):
     app.command()(_command)

@@ -71,7 +71,7 @@ def calibrate(
     from cautious.evaluation.metrics import evaluate
     from cautious.features.backbone import BackboneChoice
     from cautious.features.feature_set import FeatureSet
-    from cautious.sources.source import TEST, VAL
+    from cautious.sources.source import VAL
 
     model_file.check_output(output, overwrite)
     if alpha is not None:
@@ -107,12 +107,11 @@ def calibrate(
         found = reader.find(data)
         source = found.inputs if isinstance(found, FeatureSet) else found
         chosen = training.fitting_rows(source)
-        has_test = not training.split_for(source, TEST).all()
         rows = listed(reader.features(found.select(chosen)))
         if isinstance(found, FeatureSet):
             reader = Reader.like(rows.backbone, choice, label)
-        division = training.divide(rows, read_holdout(reader), recipe, has_test)
-        adjust(model, np.unique(training.labels_of(division.train)), *levels)
+        division = training.divide(rows, read_holdout(reader), recipe, training.has_test(source))
+        adjust(model, np.unique(training.labels_of(division.train.source)), *levels)
         training.fit(model, division, recipe)
         test = division.test
     model.save(output, overwrite=overwrite)

@@ -1,5 +1,6 @@
 """`--config FILE.yaml`: the same options as the flags, which win."""
 
+from collections import Counter
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,16 @@ from cautious.text import read_text
 
 _MAX_BYTES = 8 << 20
 _NOTHING = ("", "~", "null", "Null", "NULL")
+
+
+class _Loader(yaml.BaseLoader):
+    """Builds only strings, lists and mappings, so `007` and `no` stay as typed."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        written = Counter(key.value for key, _ in node.value if isinstance(key.value, str))
+        if repeated := [key for key, count in written.items() if count > 1]:
+            raise CautiousError(f"the config gives {repeated[0]!r} twice; keep one.")
+        return super().construct_mapping(node, deep)
 
 
 def apply_config(context: typer.Context, path: Path | None) -> None:
@@ -35,8 +46,7 @@ def apply_config(context: typer.Context, path: Path | None) -> None:
 
 def _read(path: Path) -> Any:
     try:
-        # This loader builds only strings, lists and mappings, so `007` and `no` stay as typed.
-        return yaml.load(read_text(path, _MAX_BYTES).expandtabs(2), yaml.BaseLoader) or {}
+        return yaml.load(read_text(path, _MAX_BYTES).expandtabs(2), _Loader) or {}
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         raise CautiousError(

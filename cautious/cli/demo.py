@@ -18,17 +18,20 @@ def demo(
 ) -> None:
     """Learn handwritten digits through the real backbone, then meet noise and photographs."""
     from cautious import CautiousClassifier
-    from cautious.cli.loading import Reader
+    from cautious.cli.loading import Reader, reporter
     from cautious.evaluation.metrics import evaluation, unlabelled_figures
     from cautious.evaluation.survey import survey
     from cautious.features.backbone import BackboneChoice
     from cautious.sources import generated
 
-    reader = Reader(BackboneChoice(backbone, device=device))
-    digits = generated.digits()
+    reader, digits = Reader(BackboneChoice(backbone, device=device)), generated.digits()
+    write_report = reporter(output / "report.html", overwrite=False)
     say(f"Learning {_TRAIN} handwritten digits through {reader.backbone.spec.name}, to cover 90%.")
-    train, test = reader.features(digits[:_TRAIN]), reader.features(digits[_TRAIN : _TRAIN + _TEST])
-    model = CautiousClassifier(device=device).fit(train.features, train.labels)
+    train = reader.read(generated.save(digits[:_TRAIN], output / "train"))
+    test = reader.read(generated.save(digits[_TRAIN : _TRAIN + _TEST], output / "test"))
+    model = CautiousClassifier(device=device).fit(
+        train.features, train.labels, paths=train.source.files()
+    )
     model.save(output / "digits.safetensors")
     result = evaluation(model, test.features, test.labels, None, None, False)
     figures = {"new digits": result.figures}
@@ -53,3 +56,4 @@ def demo(
     )
     say()
     say(f"The model is {output / 'digits.safetensors'}")
+    write_report(result.survey, result.figures, test, result.rows)

@@ -133,3 +133,17 @@ def budget_of(
         return None
     model.class_number(only)
     return Budget(errors, rate, rule, only)
+
+
+def reporter(path: Path | None, overwrite: bool) -> Callable[..., None]:
+    """`report.write` for `--report`, whose path is checked before any work."""
+    if path is None:
+        return lambda *_: None
+    from cautious.evaluation import report
+
+    def write(*arguments: Any) -> None:
+        report.write(path, *arguments)
+        note(f"The report is {path}")
+
+    report.check_output(path, overwrite)
+    return write

@@ -14,7 +14,11 @@ Config = Annotated[
     Option(help="A YAML file of these options; flags win.", callback=apply_config, is_eager=True),
 ]
 Backbone = Annotated[
-    str | None, Option(help="A timm model. [default: the model's, or inception_v3.tv_in1k]")
+    str | None,
+    Option(
+        help="A timm model, or a file from train-backbone. "
+        "[default: the model's, or inception_v3.tv_in1k]"
+    ),
 ]
 Weights = Annotated[Path | None, Option(help="A local weights file for the backbone.")]
 Resize = Annotated[
@@ -22,7 +26,9 @@ Resize = Annotated[
 ]
 Precision = Annotated[str, Option(help="Of the backbone: auto, float32 or bfloat16.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
-Label = Annotated[str | None, Option(help="The table's column that holds the labels.")]
+Label = Annotated[
+    str | None, Option(help="The table's column, or CelebA's attribute, that is the label.")
+]
 Split = Annotated[str | None, Option(help="Use only this split: train, val or test.")]
 Groups = Annotated[
     str | None,
@@ -57,3 +63,6 @@ Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace an output that holds something else.")
 ]
 Seed = Annotated[int, Option(help="For splits, samples and draws.")]
+Report = Annotated[Path | None, Option(help="Also write an HTML page with plots and a gallery.")]
+Epochs = Annotated[int, Option(help="Passes over the training images.")]
+Size = Annotated[int, Option(help="The side of the network's input, in pixels.")]

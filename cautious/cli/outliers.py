@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cautious.cli import options
-from cautious.cli.output import say_json, say_outliers
+from cautious.cli.output import fdr_lines, say_json, say_outliers
 from cautious.errors import CautiousError, check_share
 
 MAX_NOISE = 1_000_000
@@ -20,12 +20,14 @@ def outliers(
     pooled: options.Pooled = None,
     novelty_level: options.NoveltyLevel = None,
     json: options.Json = False,
+    report: options.Report = None,
     split: options.Split = None,
     backbone: options.Backbone = None,
     weights: options.Weights = None,
     precision: options.Precision = "auto",
     seed: options.Seed = 0,
     device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
     config: options.Config = None,
 ) -> None:
     """Count how many inputs get the empty set, or flag the outliers among them."""
@@ -35,13 +37,14 @@ def outliers(
         )
     if fdr is not None:
         check_share("fdr", fdr)
-    from cautious.cli.loading import Reader, open_model
+    from cautious.cli.loading import Reader, open_model, reporter
     from cautious.evaluation.metrics import outlier_figures
     from cautious.evaluation.survey import survey
     from cautious.features.backbone import BackboneChoice
     from cautious.features.feature_set import joined
     from cautious.sources import generated
 
+    write_report = reporter(report, overwrite)
     fitted = open_model(model, device, alpha, class_alpha, pooled, novelty_level)
     reader = Reader.like(
         fitted.backbone_, BackboneChoice(backbone, weights, None, precision, device), split=split
@@ -50,9 +53,11 @@ def outliers(
     if noise:
         parts.append(reader.features(generated.noise(noise, seed)))
     rows = joined(parts)
-    figures, flagged = outlier_figures(survey(fitted, rows.features), fdr)
+    result = survey(fitted, rows.features)
+    figures, flagged = outlier_figures(result, fdr)
     figures |= {"n_unreadable": len(parts[0].problems), "flagged": rows.paths[flagged].tolist()}
     if json:
         say_json(figures)
     else:
         say_outliers(fitted, figures)
+    write_report(result, figures, rows, None, fdr_lines(figures))

@@ -54,14 +54,8 @@ def say_evaluation(model: Any, figures: dict[str, Any]) -> None:
     )
     _say_sets(figures)
     say(f"accuracy    top-1 {figures['top1']:.1%}, top-5 {figures['top5']:.1%}")
-    if budget := figures.get("budget"):
-        limit = budget["max_errors"]
-        limit = f"a rate of {budget['max_error_rate']:g}" if limit is None else f"{limit:g} errors"
-        say(
-            f"budget      {limit}: answered {budget['answered']:,} "
-            f"({budget['answered_rate']:.1%}), "
-            f"{budget['errors']:,} wrong ({budget['error_rate']:.1%})"
-        )
+    for line in budget_lines(figures):
+        say(line)
     if figures["n_seen"]:
         fate = "are counted, which flatters it" if figures["seen_included"] else "were left out"
         say(f"{figures['n_seen']:,} inputs that the model was fitted or calibrated on {fate}.")
@@ -89,11 +83,31 @@ def say_evaluation(model: Any, figures: dict[str, Any]) -> None:
 def say_outliers(model: Any, figures: dict[str, Any]) -> None:
     say(f"{figures['n']:,} inputs, {_level(figures)}")
     _say_sets(figures)
-    if "fdr" in figures:
-        say(f"outliers    {figures['n_flagged']:,} at a false discovery rate of {figures['fdr']:g}")
+    for line in fdr_lines(figures):
+        say(line)
         for path in figures["flagged"]:
             say(f"  {path}")
     say_doubts(model, figures["shift"])
+
+
+def budget_lines(figures: dict[str, Any]) -> list[str]:
+    if not (budget := figures.get("budget")):
+        return []
+    limit = budget["max_errors"]
+    limit = (
+        f"an error rate of {budget['max_error_rate']:g}" if limit is None else f"{limit:g} errors"
+    )
+    return [
+        f"A budget of {limit} answered {budget['answered']:,} inputs "
+        f"({budget['answered_rate']:.1%}), "
+        f"{budget['errors']:,} of them wrongly ({budget['error_rate']:.1%})."
+    ]
+
+
+def fdr_lines(figures: dict[str, Any]) -> list[str]:
+    if "fdr" not in figures:
+        return []
+    return [f"{figures['n_flagged']:,} outliers at a false discovery rate of {figures['fdr']:g}."]
 
 
 def say_doubts(model: Any, shift: dict[str, Any] | None, write: Any = say) -> None:

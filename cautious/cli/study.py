@@ -3,7 +3,9 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from cautious.cli.output import say
+from cautious.cli import options
+from cautious.cli.output import say, say_table
+from cautious.errors import check_share
 
 app = Typer(help="Run an experiment of the papers.", no_args_is_help=True)
 
@@ -30,3 +32,39 @@ def uci(
     for line in tables.splitlines():
         say(line)
     say(f"Saved uci-tables.md and uci-figure-1.png in {output}")
+
+
+@app.command()
+def faces(
+    source: Annotated[
+        Path, Option(help="Labelled images to train and calibrate on, such as CelebA.")
+    ],
+    shifted: Annotated[
+        Path | None, Option(help="Others of the same classes, such as IMDB-Wiki.")
+    ] = None,
+    output: Annotated[Path, Option("--output", "-o", help="A folder for the results.")] = Path(
+        "out/faces"
+    ),
+    epochs: options.Epochs = 10,
+    size: options.Size = 64,
+    label: options.Label = None,
+    groups: options.Groups = None,
+    alpha: Annotated[float, Option(help="For the printed figures; the curves cover all.")] = 0.1,
+    conformity: Annotated[str, Option(help="density, as in the paper, or contrast.")] = "density",
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+    config: options.Config = None,
+) -> None:
+    """Section 7 of the main paper: how a network and its sets fare on a shifted source."""
+    from cautious import CautiousClassifier
+    from cautious.studies.shifted import run_study
+    from cautious.train_backbone import Schedule
+
+    model = CautiousClassifier(
+        check_share("alpha", alpha), conformity=conformity, device=device, random_state=seed
+    )
+    schedule = Schedule(epochs, size, groups, seed)
+    summary = run_study(source, shifted, output, schedule, model, label, overwrite, say).summary()
+    say_table(["", *summary["source"]], [[name, *row.values()] for name, row in summary.items()])
+    say(f"Saved study-figures.json and study-figure-4.png in {output}")

@@ -62,13 +62,16 @@ class NeighborIndex:
 
     def inserting(self, at: int, rows: Rows) -> "NeighborIndex":
         """With `rows` in front of row `at`."""
-        codes = [_project(rows[block], self.basis) for block in blocks(len(rows), 4096, "indexing")]
-        lists = [self._list_distances(part).argmin(1).int() for part in codes]
-        return replace(
-            self,
-            codes=torch.cat([self.codes[:at], *codes, self.codes[at:]]),
-            lists=torch.cat([self.lists[:at], *lists, self.lists[at:]]),
+        # Filled in place: small results kept between large temporaries fragment the heap.
+        codes, lists = (
+            torch.cat([old[:at], old.new_empty(len(rows), *old.shape[1:]), old[at:]])
+            for old in (self.codes, self.lists)
         )
+        for block in blocks(len(rows), 1024, "indexing"):
+            new = slice(at + block.start, at + block.stop)
+            codes[new] = _project(rows[block], self.basis)
+            lists[new] = self._list_distances(codes[new]).argmin(1)
+        return replace(self, codes=codes, lists=lists)
 
     def only(self, kept: np.ndarray) -> "NeighborIndex":
         return replace(self, codes=self.codes[kept], lists=self.lists[kept])

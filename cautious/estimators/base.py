@@ -28,6 +28,7 @@ from cautious.estimators.explain import Paths, Support, supports
 from cautious.estimators.inputs import (
     as_labels,
     as_matrix,
+    check_width,
     class_numbers,
     count_rows,
     known_numbers,
@@ -266,12 +267,8 @@ class SetClassifier(ClassifierMixin, BaseEstimator, ABC):
         """`x` as numbers. It sets, or must have, the model's width, column names and backbone."""
         matrix = as_matrix(x)
         self._check_backbone(x, reset)
-        if not reset and matrix.shape[1] != self.n_features_in_:
-            raise CautiousError(
-                f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input. Give features made the same way as "
-                "the training rows."
-            )
+        if not reset:
+            check_width(self, matrix, self.n_features_in_)
         try:
             named = x if hasattr(x, "columns") else matrix
             validate_data(self, named, reset=reset, skip_check_array=True)

@@ -37,6 +37,14 @@ def as_matrix(x: Any) -> Matrix:
     return x
 
 
+def check_width(estimator: object, x: Matrix, width: int) -> None:
+    if x.shape[1] != width:
+        raise CautiousError(
+            f"X has {x.shape[1]} features, but {type(estimator).__name__} is expecting {width} "
+            "features as input. Give features made the same way as the training rows."
+        )
+
+
 def count_rows(x: Any) -> int:
     return x.shape[0] if hasattr(x, "shape") else len(x)
 

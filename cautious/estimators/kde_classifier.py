@@ -23,6 +23,7 @@ from cautious.estimators.base import SetClassifier
 from cautious.estimators.explain import Paths
 from cautious.estimators.inputs import as_groups, as_labels, class_numbers, known_numbers
 from cautious.estimators.panel import Panel, log_floor
+from cautious.features.spec import check_untrained
 from cautious.progress import blocks
 
 CONFORMITIES = ("contrast", "density")
@@ -98,12 +99,13 @@ class CautiousClassifier(SetClassifier):
         with self._changing():
             self._start()
             settings = self._density_settings()
-            x = self._matrix(x, reset=True)
+            given, x = x, self._matrix(x, reset=True)
             y, groups = as_labels(y, len(x)), as_groups(groups, len(x))
             self.paths_ = Paths.of(paths, len(x))
             self.classes_, numbers = np.unique(y, return_inverse=True)
             self.conformity_, self.left_out_classes_ = self.conformity, []
             held = self._holdout(*holdout) if holdout else None
+            check_untrained(None if held else given)
             kept = self._large_enough(held[1] if held else numbers)
             density = KernelDensity.fit(*_only(kept, x, numbers, groups), **settings)
             self.density_ = density.renamed(np.flatnonzero(kept[numbers]))
@@ -153,6 +155,7 @@ class CautiousClassifier(SetClassifier):
                     else "the model was calibrated by leave-one-out, which takes no holdout; add "
                     "the class without one, then calibrate on a holdout of all classes."
                 )
+            check_untrained(x if holdout is None else holdout)
             x = self._matrix(x)
             new_paths = Paths.of(paths, len(x))
             number = self._insert_label(label, alpha)
@@ -235,6 +238,7 @@ class CautiousClassifier(SetClassifier):
 
     def _holdout(self, x: Any, y: Any, groups: Any = None) -> tuple[Matrix, np.ndarray, np.ndarray]:
         """A holdout's rows, class numbers and groups, less those of classes that were left out."""
+        check_untrained(x)
         x = self._matrix(x)
         y, groups = as_labels(y, len(x)), as_groups(groups, len(x))
         index = np.flatnonzero(class_numbers(np.array(self.left_out_classes_), y) < 0)

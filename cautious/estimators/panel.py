@@ -119,7 +119,7 @@ def log_floor(density: KernelDensity, seed: int) -> float:
     totals = totals[totals.isfinite()]
     if not len(totals):
         raise CautiousError(
-            "all training rows are copies of one row or in one group, so none is left to compare "
+            "the training rows are one sample, its copies or one group, so none is left to compare "
             "with. Add distinct rows or groups."
         )
     return totals.quantile(_FLOOR_QUANTILE).item()

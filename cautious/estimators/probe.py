@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from cautious.arrays import take
 from cautious.density.rows import EMBEDDING_COLUMNS, unit_length
 from cautious.devices import CPU
-from cautious.estimators.inputs import as_matrix
+from cautious.estimators.inputs import as_matrix, check_width
 
 
 class LinearProbe(ClassifierMixin, BaseEstimator):
@@ -37,6 +37,7 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """(n, n_classes) float64."""
+        check_width(self, as_matrix(x), self.coef_.shape[1])
         return softmax(self._scaled(x) @ self.coef_.T + self.intercept_, axis=1)
 
     def predict(self, x: Any) -> np.ndarray:

@@ -30,10 +30,12 @@ from cautious.estimators.inputs import (
     count_rows,
     known_numbers,
     read_rows,
+    some_rows,
 )
 from cautious.estimators.outputs import KINDS, as_probabilities, kind_of, read_outputs
 from cautious.estimators.panel import Panel, log_floor
 from cautious.estimators.split import cluster_weights, clusters, set_aside
+from cautious.features.spec import check_untrained
 from cautious.progress import blocks
 
 CONFORMITIES = ("lac", "margin", "aps", "raps")
@@ -129,7 +131,7 @@ class ConformalClassifier(SetClassifier):
                     raise CautiousError("no class has two distinct rows to split; add rows.")
                 fitting, held, cluster = fitting[~aside], fitting[aside], cluster[aside]
                 names = None if groups is None else to_numpy(groups)[held]
-                holdout = (read_rows(x, held), y[held], names)
+                holdout = (some_rows(x, held), y[held], names)
             self.estimator_ = clone(self.estimator).fit(read_rows(x, fitting), y[fitting])
             self.classes_ = np.asarray(self.estimator_.classes_)
             if self.gate and numeric is not None:
@@ -178,6 +180,7 @@ class ConformalClassifier(SetClassifier):
         self.conformity_, self.estimator_, self.outputs_ = self.conformity, None, "probabilities"
 
     def _calibrate(self, cluster: np.ndarray | None, x: Any, y: Any, groups: Any = None) -> None:
+        check_untrained(x)
         y = as_labels(y, count_rows(x))
         codes = as_groups(groups, len(y))
         if not hasattr(self, "classes_"):

@@ -120,14 +120,14 @@ def labelled_figures(result: Survey) -> Figures:
         "n": counts,
         "promised": promised[present],
         "coverage": hits / counts,
-        "coverage_interval": _interval(hits, counts),
+        "coverage_interval": interval(hits, counts),
         "mean_size": np.bincount(numbers, result.sizes) / counts,
         "null_rate": np.bincount(numbers, result.sizes == 0) / counts,
     }
     figures: Figures = unlabelled_figures(result) | {
         "promised": float(promised[truth].mean()),
         "coverage": float(result.covered.mean()),
-        "coverage_interval": _interval(hits.sum(), np.array(n)).tolist(),
+        "coverage_interval": interval(hits.sum(), np.array(n)).tolist(),
         "top1": float((result.place < 1).mean()),
         "top5": float((result.place < 5).mean()),
         "answer_accuracy": float(result.covered[answered].mean()) if answered.any() else None,
@@ -171,7 +171,7 @@ def _share_at_most(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.sort(values), levels, side="right") / len(values)
 
 
-def _interval(hits: np.ndarray, trials: np.ndarray) -> np.ndarray:
+def interval(hits: np.ndarray, trials: np.ndarray) -> np.ndarray:
     """(..., 2): Clopper and Pearson's 95% interval."""
     low = np.where(hits == 0, 0, betaincinv(hits, trials - hits + 1, 0.025))
     high = np.where(hits == trials, 1, betaincinv(hits + 1, trials - hits, 0.975))

@@ -29,6 +29,7 @@ class Survey:
     truth: np.ndarray
     best: np.ndarray
     place: np.ndarray  # How many classes have more evidence than the true one.
+    packed_sets: np.ndarray  # (n, n_classes / 8) uint8
     sizes: np.ndarray
     covered: np.ndarray
     decisions: np.ndarray  # Positions in `DECISIONS`.
@@ -42,6 +43,10 @@ class Survey:
 
     def __len__(self) -> int:
         return len(self.truth)
+
+    @property
+    def labelled(self) -> bool:
+        return bool((self.truth >= 0).all())
 
     @property
     def shift(self) -> Shift | None:
@@ -58,7 +63,7 @@ def survey(
     """truth: (n,) int64 class numbers, if they are known."""
     thresholds = model.thresholds(alpha)
     only = model.class_number(budget.only_label) if budget else None
-    fewest = model.calibration_.ranks(model.per_class).rows.min()
+    fewest = model.calibration_.ranks(model.per_class).units.min()
     alphas = ALPHAS[[rows_needed(level) <= fewest for level in ALPHAS.tolist()]]
     parts, start, members = [], 0, np.zeros(len(alphas) + 1, dtype=np.int64)
     for batch in model.assess(x):
@@ -89,6 +94,7 @@ def _reduce(batch: Assessment, sets: torch.Tensor, truth: torch.Tensor) -> dict[
         "truth": truth,
         "best": batch.best,
         "place": torch.where(batch.best == truth, 0, ahead),
+        "packed_sets": np.packbits(to_numpy(sets), axis=1),
         "sizes": sizes,
         "covered": sets.gather(1, column)[:, 0] & known,
         "decisions": decide(sizes, batch.novel),

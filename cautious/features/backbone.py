@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from cautious.devices import fast_bfloat16, pick_device, within_memory
 from cautious.errors import CautiousError, check_choice
+from cautious.features import small_cnn
 from cautious.features.spec import DEFAULT_BACKBONE, RESIZES, BackboneSpec, Transform
+from cautious.sources.source import SPLIT, TEST, TRAIN, TRAINED, VAL, Source
 
 PRECISIONS = ("auto", "float32", "bfloat16")
 _CROP_MODES = {"center": "crop", "border": "pad", "squash": "squash"}
@@ -34,13 +36,24 @@ class Backbone:
         check_choice("precision", choice.precision, PRECISIONS)
         check_choice("resize", choice.resize or "crop", RESIZES)
         self.device, like = pick_device(choice.device), choice.like
-        name = choice.name or (like.name if like else DEFAULT_BACKBONE)
-        weights = like.weights if like and like.name == name else None
-        weights = str(Path(choice.weights).resolve()) if choice.weights else weights
-        network = create_network(name, weights)
-        transform = (
-            like.transform if like and not choice.resize else _transform(network, choice.resize)
-        )
+        name, weights = choice.name or (like.name if like else DEFAULT_BACKBONE), choice.weights
+        if not weights and Path(name).is_file():
+            name, weights = small_cnn.NAME, name
+        elif not weights and like and like.name == name:
+            weights = like.weights
+        weights = str(Path(weights).resolve()) if weights else None
+        self.seen: np.ndarray | None = None
+        if name == small_cnn.NAME:
+            trained = small_cnn.Trained.load(Path(weights or name))
+            network: nn.Module = trained.network.body
+            transform, self.seen = small_cnn.transform(trained.side), trained.seen
+        else:
+            network = create_network(name, weights)
+            transform = _transform(network)
+        if choice.resize in ("pad", "squash"):
+            transform = replace(transform, resize=choice.resize, crop_pct=1.0)
+        elif like and not choice.resize:
+            transform = like.transform
         self.spec = BackboneSpec(name, weights, digest(network), transform)
         if like and not like.same_as(self.spec):
             raise CautiousError(
@@ -54,6 +67,24 @@ class Backbone:
         # A CPU is fastest while a batch's activations fit in its cache.
         self.batch_size = (
             128 if self.device.type == "cuda" else 32 if self.device.type == "mps" else 8
+        )
+
+    def marked(self, source: Source) -> Source:
+        """Notes which images the backbone was trained on, if it knows. Where there is no val
+        split, the training images that it did not see become one.
+        """
+        if self.seen is None or source.locations is None:
+            return source
+        trained, splits = (
+            np.isin(small_cnn.fingerprints(source.locations), self.seen),
+            source.column(SPLIT),
+        )
+        if not trained.any():
+            return source
+        if not (splits == VAL).any():
+            splits = np.where(trained, TRAIN, np.where(splits == TEST, TEST, VAL))
+        return replace(
+            source, columns=source.columns | {SPLIT: splits, TRAINED: np.where(trained, "yes", "")}
         )
 
     @torch.inference_mode()
@@ -83,14 +114,14 @@ def normalized(pixels: Tensor, transform: Transform) -> Tensor:
     return pixels.flatten(2).float().sub_(mean).div_(std).view(pixels.shape).permute(0, 3, 1, 2)
 
 
-def _transform(network: nn.Module, resize: str | None) -> Transform:
-    """The transform that the weights name; "pad" and "squash" keep the whole frame instead."""
+def _transform(network: nn.Module) -> Transform:
+    """The transform that the weights name."""
     config = network.pretrained_cfg
     assert isinstance(config, dict)
     channels, height, width = config["input_size"]
     if channels != 3:
         raise CautiousError(f"this backbone takes {channels} channels; choose one for RGB images.")
-    transform = Transform(
+    return Transform(
         height,
         width,
         _CROP_MODES[config.get("crop_mode") or "center"],
@@ -98,7 +129,4 @@ def _transform(network: nn.Module, resize: str | None) -> Transform:
         config["interpolation"],
         tuple(config["mean"]),
         tuple(config["std"]),
-    )
-    return (
-        transform if resize in (None, "crop") else replace(transform, resize=resize, crop_pct=1.0)
     )

@@ -75,4 +75,6 @@ def in_memory(source: Source, backbone: Backbone) -> FeatureSet:
             features = np.empty((len(source), len(result)), dtype=np.float32)
         features[count] = result
         count += 1
-    return FeatureSet(with_backbone(features[:count], backbone.spec), source, problems)
+    return FeatureSet(
+        with_backbone(features[:count], backbone.spec), backbone.marked(source), problems
+    )

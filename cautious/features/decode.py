@@ -34,7 +34,7 @@ def pixels(location: Location, transform: Transform) -> np.ndarray | str:
 def open_image(location: Location, side: int) -> Image.Image:
     """An upright RGB image. A JPEG may come back shrunk, though never below `side` pixels."""
     if isinstance(location, str | Member):
-        with _open_file(location) as file:
+        with open_file(location) as file:
             image = _decode(file, side)
         ImageOps.exif_transpose(image, in_place=True)
     else:
@@ -70,7 +70,7 @@ def fit(image: Image.Image, transform: Transform) -> Image.Image:
     return canvas
 
 
-def _open_file(location: str | Member) -> IO[bytes]:
+def open_file(location: str | Member) -> IO[bytes]:
     if isinstance(location, Member):
         with open(location.archive, "rb") as archive:
             archive.seek(location.offset)

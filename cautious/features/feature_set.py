@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cautious.arrays import Subset
-from cautious.errors import CautiousError, listing
+from cautious.errors import CautiousError
 from cautious.features.spec import BackboneSpec, backbone_of, with_backbone
-from cautious.sources.source import LABEL, Source
-from cautious.sources.table import column_key
+from cautious.sources.archive import locations_of
+from cautious.sources.source import LABEL, TRAINED, Source, objects
 
 
 class Unreadable(NamedTuple):
@@ -25,6 +25,10 @@ class FeatureSet:
     features: Any  # (n, n_features): an array, or a store's rows, which are read on request
     inputs: Source  # All inputs, readable or not.
     problems: dict[int, str]  # Why an input could not be read, by its position in `inputs`.
+
+    def __post_init__(self) -> None:
+        if TRAINED in self.inputs.columns and self.backbone is not None:
+            self.features.trained = self.source.columns[TRAINED] != ""
 
     def __len__(self) -> int:
         return len(self.features)
@@ -63,20 +67,6 @@ class FeatureSet:
     def backbone(self) -> BackboneSpec | None:
         return backbone_of(self.features)
 
-    def has_column(self, column: str) -> bool:
-        return column_key(column) in map(column_key, self.source.columns)
-
-    def groups(self, column: str) -> np.ndarray:
-        """(n,) names from a table's or an .npz's `column`, or from "subfolders" of the classes."""
-        columns = {column_key(name): values for name, values in self.source.columns.items()}
-        if not self.has_column(column):
-            raise CautiousError(
-                f"the data has no {column!r} to group by, only "
-                f"{listing(self.source.columns) or 'paths'}; "
-                "name a table's column, or subfolders for class/group/image."
-            )
-        return columns[column_key(column)]
-
     def select(self, chosen: np.ndarray) -> "FeatureSet":
         """The inputs where `chosen`, (n_inputs,) bool."""
         if chosen.all():
@@ -101,4 +91,7 @@ def joined(parts: list[FeatureSet]) -> FeatureSet:
         for part in parts:
             backbone.check_same(part.backbone)
     features = with_backbone(np.concatenate([part.features for part in parts]), backbone)
-    return FeatureSet(features, Source("", np.concatenate([part.paths for part in parts]), {}), {})
+    locations = objects([location for part in parts for location in locations_of(part.source)])
+    return FeatureSet(
+        features, Source("", np.concatenate([part.paths for part in parts]), {}, locations), {}
+    )

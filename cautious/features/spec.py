@@ -64,11 +64,14 @@ class FeatureArray(np.ndarray):
     """Features that know their backbone. Chosen rows still do; anything computed does not."""
 
     backbone: BackboneSpec | None = None
+    trained: np.ndarray | None = None  # (n,) bool: rows whose images the backbone was trained on
 
     def __getitem__(self, index: Any) -> Any:
         picked = super().__getitem__(index)
         if isinstance(picked, FeatureArray) and picked.shape[-1:] == self.shape[-1:]:
             picked.backbone = self.backbone
+            if self.trained is not None:
+                picked.trained = self.trained[index[:1] if isinstance(index, tuple) else index]
         return picked
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
@@ -82,6 +85,15 @@ def with_backbone(features: np.ndarray, backbone: BackboneSpec | None) -> Featur
     array = features.view(FeatureArray)
     array.backbone = backbone
     return array
+
+
+def check_untrained(x: Any) -> None:
+    """Refuse to set thresholds on images that the backbone is known to have been trained on."""
+    if backbone_of(x) and x.trained is not None and x.trained.any():
+        raise CautiousError(
+            f"the backbone was trained on {x.trained.sum():,} of the images that would set the "
+            "thresholds, so sets would cover too little; give others with --holdout (holdout=)."
+        )
 
 
 def backbone_of(x: Any) -> BackboneSpec | None:

@@ -81,6 +81,15 @@ def open_store(path: Path) -> FeatureSet:
         )
         problems = {int(position): reason for position, reason in index["problems"].items()}
         keys = tensors["keys"].numpy()
+        texts = [
+            index["root"],
+            index["origin"] or "",
+            index["folder"] or "",
+            *names,
+            *index["class_names"].values(),
+        ]
+        expect(all(isinstance(text, str) for text in texts), "its names are off")
+        expect(all(0 <= position < len(keys) for position in problems), "its problems are off")
         expect(
             all(values.shape == keys.shape for values in [names, *columns.values()]),
             "its columns differ",
@@ -132,7 +141,9 @@ def write_store(
         for their_problems, their_shards in world.gather((problems, written)):
             problems, written = problems | their_problems, written | their_shards
         if world.leads:
-            write_index(path, source, keys, have | written, problems, backbone.spec)
+            write_index(
+                path, backbone.marked(source), keys, have | written, problems, backbone.spec
+            )
 
 
 def write_shard(path: Path, keys: np.ndarray, rows: np.ndarray) -> str:

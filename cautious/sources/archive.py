@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from cautious.errors import CautiousError, cause
 from cautious.sources.folder import is_clutter, is_image_name
-from cautious.sources.source import Location, Member
+from cautious.sources.source import Location, Member, Source
 
 _MAX_LABEL_BYTES = 1024
 
@@ -27,6 +27,14 @@ def members(path: Path) -> list[tuple[str, Member, str]]:
             f"{path} is cut short, compressed or no tar ({cause(error)}); download it again, or "
             "decompress it."
         ) from None
+
+
+def locations_of(source: Source) -> list[Location | None]:
+    """Where the images of a source or a store are; None where that is not known."""
+    if source.locations is not None:
+        return source.locations.tolist()
+    files = source.files()
+    return [None] * len(source) if files is None else [*locate(files)]
 
 
 def locate(files: list[str]) -> list[Location]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL.Image import Image
 
 from cautious.errors import CautiousError
-from cautious.sources import archive, imagenet, table
+from cautious.sources import archive, celeba, imagenet, imdb_wiki, table
 from cautious.sources.folder import file_names, from_tree, is_image_name
 from cautious.sources.source import Location, Source
 
@@ -35,6 +35,10 @@ def read_source(images: Images, label: str | None = None) -> Source:
 def _read_path(path: Path, label: str | None) -> Source:
     if not path.exists():
         raise CautiousError(f"there is nothing at {path}; check the path.")
+    if root := celeba.find(path):
+        return celeba.read(root, label)
+    if files := imdb_wiki.find(path):
+        return imdb_wiki.read(path, files, label)
     if path.is_dir() or archive.is_archive_name(path.name):
         return _read_tree(imagenet.image_root(path))
     if path.suffix.lower() in table.SUFFIXES:

@@ -1,13 +1,14 @@
-"""Images that need no files: noise, and the samples that come with scikit-learn."""
+"""Images that need no files: noise, abstract shapes, and scikit-learn's samples."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
-from cautious.sources.source import Source
+from cautious.sources.source import LABEL, Source
 
-_NOISE_SIDE = 299
+_SIDE = 299
 
 
 def noise(count: int, seed: int = 0) -> Source:
@@ -16,13 +17,24 @@ def noise(count: int, seed: int = 0) -> Source:
     return Source.of("", [f"noise-{number}" for number in range(count)], makers)
 
 
-def digits() -> Source:
-    """1,797 handwritten digits of 8 × 8 pixels (Alpaydin and Kaynak, UCI), shuffled."""
+def paintings(count: int, seed: int = 0) -> Source:
+    """Abstract pictures of random discs and strokes."""
+    makers = [partial(_painting, seed, number) for number in range(count)]
+    return Source.of("", [f"painting-{number}" for number in range(count)], makers)
+
+
+def digits(tilt: float = 0) -> Source:
+    """1,797 handwritten digits of 8 × 8 pixels (Alpaydin and Kaynak, UCI), shuffled.
+
+    A `tilt`, in degrees, makes a shifted source of them.
+    """
     from sklearn.datasets import load_digits
 
     bunch = load_digits()
     order = np.random.default_rng(0).permutation(len(bunch.target))
     images = [Image.fromarray((255 - 15 * bunch.images[row]).astype(np.uint8)) for row in order]
+    if tilt:
+        images = [image.resize((32, 32)).rotate(tilt, fillcolor=255) for image in images]
     labels = [str(bunch.target[row]) for row in order]
     return Source.of("", [f"digit-{row}" for row in order], images, label=labels)
 
@@ -44,6 +56,32 @@ def photographs() -> Source:
     return Source.of("", list(images), list(images.values()))
 
 
+def save(source: Source, folder: Path) -> Path:
+    """Writes one of these sources as class folders of PNG files, keeping files that are there."""
+    assert source.locations is not None
+    for name, label, image in zip(
+        source.names, source.column(LABEL), source.locations, strict=True
+    ):
+        path = folder / label / f"{name}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            (image() if callable(image) else image).save(path)
+    return folder
+
+
 def _noise_image(seed: int, number: int) -> Image.Image:
     rng = np.random.default_rng([seed % 2**32, number])
-    return Image.fromarray(rng.integers(0, 256, (_NOISE_SIDE, _NOISE_SIDE, 3), dtype=np.uint8))
+    return Image.fromarray(rng.integers(0, 256, (_SIDE, _SIDE, 3), dtype=np.uint8))
+
+
+def _painting(seed: int, number: int) -> Image.Image:
+    rng, image = (
+        np.random.default_rng([seed % 2**32, number]),
+        Image.new("RGB", (_SIDE, _SIDE), "linen"),
+    )
+    pen = ImageDraw.Draw(image)
+    for _ in range(14):
+        x, y, *end = rng.integers(_SIDE, size=4).tolist()
+        pen.circle((x, y), int(rng.integers(8, 60)), tuple(rng.integers(256, size=3).tolist()))
+        pen.line([x, y, *end], "black", int(rng.integers(1, 6)))
+    return image

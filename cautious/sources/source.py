@@ -1,6 +1,7 @@
 """A list of images, with what is known about each."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -8,7 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL.Image import Image
 
+from cautious.errors import CautiousError, listing
+
 LABEL, SPLIT, SUBFOLDERS = "label", "split", "subfolders"
+TRAINED = "trained on"  # Not "" for an image that the backbone was trained on.
 TRAIN, VAL, TEST = "train", "val", "test"
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], TRAIN),
@@ -82,9 +86,26 @@ class Source:
         """(n,), all "" if there is no such column."""
         return self.columns.get(name, np.full(len(self), ""))
 
+    def has_column(self, name: str) -> bool:
+        return column_key(name) in map(column_key, self.columns)
+
+    def groups(self, name: str) -> np.ndarray:
+        """(n,) names from a table's or an .npz's column, or from "subfolders" of the classes."""
+        if not self.has_column(name):
+            raise CautiousError(
+                f"the data has no {name!r} to group by, only {listing(self.columns) or 'paths'}; "
+                "name a table's column, or subfolders for class/group/image."
+            )
+        return {column_key(key): values for key, values in self.columns.items()}[column_key(name)]
+
     def labelled(self) -> np.ndarray:
         """(n,) bool."""
         return self.column(LABEL) != ""
+
+
+def column_key(name: str) -> str:
+    """A header without its letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name).casefold()
 
 
 def objects(values: Sequence[object]) -> np.ndarray:

@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice
@@ -11,7 +10,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from cautious.errors import CautiousError, cause, listing
-from cautious.sources.source import LABEL, SPLIT, SPLIT_NAMES, Source
+from cautious.sources.source import LABEL, SPLIT, SPLIT_NAMES, Source, column_key
 from cautious.text import read_text
 
 SUFFIXES = (".csv", ".tsv", ".txt")
@@ -27,11 +26,6 @@ class Table:
 
     lines: list[int]
     columns: dict[str, list[str]]  # By `column_key`.
-
-
-def column_key(name: str) -> str:
-    """A header without its letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", name).casefold()
 
 
 def read_table(path: Path, key_columns: Collection[str]) -> Table:

@@ -1,0 +1,78 @@
+"""Images with their sets. `ax` is as in `plots`."""
+
+from collections.abc import Sequence
+from textwrap import shorten
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from cautious.conformal.levels import Alpha
+from cautious.errors import CautiousError, listing
+from cautious.estimators.base import SetClassifier
+from cautious.evaluation.gallery import thumbnail
+from cautious.evaluation.plots import axes
+from cautious.features.extraction import decoded
+from cautious.features.feature_set import FeatureSet
+from cautious.features.spec import Transform
+from cautious.sources.archive import locations_of
+from cautious.sources.source import Source
+
+_SIDE = 160
+_MEAN_IMAGES = 5000
+_COLOURS = {"answer": "#1b7f4b", "ambiguous": "#a86400", "unknown": "#55607a"}
+
+
+def plot_collage(
+    model: SetClassifier,
+    data: FeatureSet,
+    alpha: Alpha | None = None,
+    ax: Axes | None = None,
+    *,
+    count: int = 20,
+    columns: int = 5,
+    beside: Sequence[str] | None = None,
+) -> Axes:
+    """The first `count` images, each over its set and its text in `beside` (Figs. 3 and 5)."""
+    ax, data = axes(ax), data.rows(np.arange(len(data)) < count)
+    text_lines = 2 + max((text.count("\n") + 1 for text in beside or ()), default=0)
+    height, truths = 1.2 + 0.13 * text_lines, data.source.column("label")
+    style = {"fontsize": 8, "va": "top", "parse_math": False}
+    rows = zip(locations_of(data.source), model.decide(data.features, alpha), strict=True)
+    for place, (location, prediction) in enumerate(rows):
+        left, top = 1.25 * (place % columns), height * (place // columns)
+        if (image := thumbnail(location, _SIDE)) is not None:
+            ax.imshow(image, extent=(left, left + 1, top + 1, top))
+        names = shorten(listing(map(model.class_name, prediction.labels), 3), 28, placeholder=" …")
+        truth = (
+            f", truly {shorten(model.class_name(truths[place]), 16, placeholder=' …')}"
+            if truths[place] != ""
+            else ""
+        )
+        ax.text(
+            left,
+            top + 1.04,
+            f"{{{names}}}\n{prediction.decision}{truth}",
+            style,
+            color=_COLOURS[prediction.decision],
+        )
+        if beside:
+            ax.text(left, top + 1.34, beside[place], style)
+    ax.set(xlim=(0, 1.25 * columns), ylim=(height * -(-len(data) // columns), 0))
+    ax.set_axis_off()
+    return ax
+
+
+def plot_mean_image(source: Source, ax: Axes | None = None) -> Axes:
+    """The mean pixel values of up to 5,000 images (Fig. 4a and b)."""
+    sample = source[:: max(1, -(-len(source) // _MEAN_IMAGES))]
+    frame = Transform(_SIDE, _SIDE, "crop", 1, "bicubic", (0,) * 3, (1,) * 3)
+    total, count = np.zeros((_SIDE, _SIDE, 3)), 0
+    for image in decoded(filter(None, locations_of(sample)), frame, 64):
+        if not isinstance(image, str):
+            total, count = total + image, count + 1
+    if not count:
+        raise CautiousError("none of these images can be read; check that they have not moved.")
+    ax = axes(ax)
+    ax.imshow(total / count / 255)
+    ax.set_axis_off()
+    return ax
