@@ -1,0 +1,106 @@
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support import write_photos
+
+ROOT = Path(__file__).parents[1]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("CAUTIOUS_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"no real data at {folder}; set CAUTIOUS_DATA")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def features(data):
+    def read(name):
+        with np.load(data / "features" / f"{name}.npz") as file:
+            return file["features"], file["labels"]
+
+    return read
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The arguments of `extract` for a tiny timm network with seeded random weights."""
+    import timm
+    from safetensors.torch import save_file
+
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("weights") / "tiny.safetensors"
+    save_file(timm.create_model("test_resnet").state_dict(), path)
+    return {"backbone": "test_resnet", "weights": str(path)}
+
+
+@pytest.fixture(scope="session")
+def tiny_flags(tiny):
+    return ["--backbone", tiny["backbone"], "--weights", tiny["weights"]]
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """`train`, `holdout` and `test` folders of three classes. Tests must not change them."""
+    root = tmp_path_factory.mktemp("photos")
+    for seed, (name, count) in enumerate({"train": 40, "holdout": 20, "test": 20}.items()):
+        write_photos(root / name, count, seed)
+    return root
+
+
+@pytest.fixture(scope="session")
+def model_path(photos, tiny, tmp_path_factory):
+    from cautious import CautiousClassifier, extract
+
+    train, path = (
+        extract(photos / "train", **tiny),
+        tmp_path_factory.mktemp("model") / "m.safetensors",
+    )
+    CautiousClassifier().fit(train.features, train.labels, paths=train.paths).save(path)
+    return path
+
+
+class Output(NamedTuple):
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process. `fails` is text that its one line of error must hold."""
+    from cautious.cli import main
+
+    def run(*arguments, fails=None):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        output = Output(*capsys.readouterr())
+        assert bool(stop.value.code) == (fails is not None), output.err
+        if fails is not None:
+            assert len(output.err.splitlines()) == 1
+            assert output.err.startswith("error: ")
+            assert fails in output.err
+        return output
+
+    return run

@@ -1,0 +1,146 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import sparse
+from scipy.special import softmax
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.svm import LinearSVC
+
+from cautious import CautiousError, ConformalClassifier, evaluate, load
+from tests.support import Blobs, at_least, covered, empty_rate
+
+
+def logits(rng, count, classes=6):
+    y = np.arange(count) % classes
+    return rng.normal(size=(count, classes)) + 2 * np.eye(classes)[y], y
+
+
+@pytest.mark.parametrize("conformity", ["lac", "margin", "aps", "raps"])
+@pytest.mark.parametrize("per_class", [True, False])
+def test_every_score_covers(conformity, per_class):
+    rng, model = (
+        np.random.default_rng(0),
+        ConformalClassifier(conformity=conformity, per_class=per_class, raps_free=1),
+    )
+    results = [
+        covered(model.calibrate(*logits(rng, 6 * 19)), *logits(rng, 600)).mean() for _ in range(100)
+    ]
+    assert at_least(results, 0.9)
+    assert np.mean(results) < 0.915
+
+
+def test_tensors_stay_on_their_device(device, tmp_path):
+    rng = np.random.default_rng(0)
+    (held, y), new = logits(rng, 300), logits(rng, 100)[0]
+    expected = ConformalClassifier().calibrate(softmax(held, 1), y).predict_set(softmax(new, 1))
+    model = ConformalClassifier("precomputed").fit(
+        *(torch.tensor(a, device=device) for a in (held, y))
+    )
+    model.save(tmp_path / "model")
+    for fitted in (model, load(tmp_path / "model")):
+        sets = fitted.predict_set(torch.tensor(new, device=device))
+        assert (
+            sets.device.type
+            == fitted.predict_p(torch.tensor(new, device=device), True).device.type
+            == device
+        )
+        np.testing.assert_array_equal(sets.cpu(), expected)
+    assert model.predict_with_reject(torch.tensor(new, device=device), 5)[1].any()
+
+
+def test_float32_scores_meet_float64_thresholds_exactly():
+    held = np.column_stack([np.linspace(0.1, 0.9, 19), np.linspace(0.9, 0.1, 19)])
+    model = ConformalClassifier(per_class=False, classes=["a", "b"]).calibrate(held, ["a"] * 19)
+    for alpha in np.arange(1, 19) / 20:
+        new = held.astype(np.float32)
+        np.testing.assert_array_equal(model.predict_set(new, alpha), model.predict_p(new) > alpha)
+
+
+def test_logits_and_probabilities_are_not_mixed_up():
+    x, y = logits(np.random.default_rng(0), 120)
+    for held, new in [(x, softmax(x, 1)), (softmax(x, 1), x)]:
+        with pytest.raises(CautiousError, match="calibrated on"):
+            ConformalClassifier().calibrate(held, y).predict_set(new)
+
+
+def test_precomputed_columns_get_their_labels():
+    x, y = logits(np.random.default_rng(0), 120, 3)
+    names = np.array(["z", "a", "m"])
+    frame = pd.DataFrame(x, columns=names)
+    assert (ConformalClassifier().fit(frame, names[y]).predict(frame) == names[x.argmax(1)]).all()
+    assert (
+        ConformalClassifier(classes=names).fit(x, names[y]).predict(x) == names[x.argmax(1)]
+    ).all()
+    with pytest.raises(CautiousError, match="classes="):
+        ConformalClassifier().fit(x[y < 2], names[y[y < 2]])
+
+
+def test_fit_holds_out_a_quarter_and_calibrate_keeps_a_fitted_estimator(tmp_path):
+    blobs = Blobs(classes=2, columns=5)
+    (x, y), held = blobs.draw(200), blobs.draw(50)
+    assert len(ConformalClassifier(LogisticRegression()).fit(x, y).calibration_.record) == 100
+    fitted = LogisticRegression().fit(x, y)
+    for model in (
+        ConformalClassifier(fitted).calibrate(*held),
+        ConformalClassifier(FrozenEstimator(fitted)).fit(*held),
+    ):
+        assert len(model.calibration_.record) == 100
+        model.save(tmp_path / "model")
+        np.testing.assert_allclose(
+            load(tmp_path / "model").conformity_scores(x), fitted.predict_proba(x)
+        )
+
+
+def test_the_gate_adds_the_empty_set_to_a_fitted_estimator():
+    blobs = Blobs()
+    fitted, held, odd = (
+        LogisticRegression().fit(*blobs.draw(100)),
+        blobs.draw(200),
+        blobs.outliers(100),
+    )
+    gated = ConformalClassifier(fitted, gate=True).calibrate(*held)
+    assert empty_rate(ConformalClassifier(fitted).calibrate(*held), odd) < 0.1
+    assert empty_rate(gated, odd) == 1
+    assert covered(gated, *blobs.draw(500)).mean() > 0.87
+
+
+def test_takes_whatever_the_estimator_takes():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=1200)
+    frame = pd.DataFrame(
+        {
+            "word": np.where(rng.random(1200) < 0.8, y, 1 - y).astype(str),
+            "size": y + rng.normal(size=1200),
+        }
+    )
+    encode = make_column_transformer((OneHotEncoder(), ["word"]), remainder="passthrough")
+    frame["word"] = "w" + frame["word"]
+    cases = [
+        (make_pipeline(encode, LogisticRegression()), frame),
+        (LogisticRegression(), sparse.csr_matrix(encode.fit_transform(frame))),
+    ]
+    for estimator, x in cases:
+        model = ConformalClassifier(estimator, conformity="aps").fit(x[:800], y[:800])
+        assert evaluate(model, x[800:], y[800:])["coverage"] > 0.84
+
+
+def test_refusals(tmp_path):
+    x, y = Blobs(classes=2, columns=3).draw(60)
+    with pytest.raises(CautiousError, match="no predict_proba"):
+        ConformalClassifier(LinearSVC()).fit(x, y)
+    with pytest.raises(CautiousError, match="gate=True needs"):
+        ConformalClassifier(LogisticRegression(), conformity="aps", gate=True).fit(x, y)
+    with pytest.raises(NotFittedError):
+        ConformalClassifier(LogisticRegression()).calibrate(x, y)
+    forest = ConformalClassifier(RandomForestClassifier(5)).fit(x, y)
+    with pytest.raises(CautiousError, match="holds no code"):
+        forest.save(tmp_path / "model")
+    with pytest.raises(CautiousError, match="no density"):
+        forest.novelty_p(x)

@@ -1,0 +1,91 @@
+import shutil
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+from cautious import CautiousError, CautiousWarning, extract, load
+
+
+def test_features_are_timms(photos, tiny, device):
+    network = timm.create_model(tiny["backbone"], checkpoint_path=tiny["weights"]).eval()
+    network.reset_classifier(0)
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    paths = sorted((photos / "test").glob("*/00[0-4].png"))
+    with torch.no_grad():
+        expected = network(torch.stack([prepare(Image.open(path)) for path in paths])).numpy()
+    for precision, tolerance in [("float32", 0.005), ("bfloat16", 0.03)]:
+        found = extract(paths, **tiny, precision=precision, device=device).features
+        assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected)
+
+
+def test_an_unreadable_image_shifts_no_row(photos, tiny, tmp_path):
+    shutil.copytree(photos / "test", tmp_path / "in")
+    (tmp_path / "in" / "green" / "004x.png").write_text("broken")
+    clean = extract(photos / "test", **tiny)
+    for output in (None, tmp_path / "store"):
+        with pytest.warns(CautiousWarning, match="004x.png"):
+            found = extract(tmp_path / "in", output, **tiny)
+        np.testing.assert_allclose(found.features, clean.features, atol=1e-3)
+        assert found.labels.tolist() == clean.labels.tolist()
+        assert [path for path, _ in found.unreadable] == [
+            str(tmp_path / "in" / "green" / "004x.png")
+        ]
+
+
+def test_pil_images_equal_their_files(photos, tiny):
+    path = photos / "test" / "red" / "000.png"
+    np.testing.assert_array_equal(
+        extract([Image.open(path)], **tiny).features, extract(path, **tiny).features
+    )
+
+
+def test_features_from_another_backbone_are_refused(photos, tiny, model_path, tmp_path):
+    model, folder = load(model_path), photos / "test" / "red"
+    assert model.predict_set(extract(folder, backbone=model.backbone_).features[:5]).shape == (5, 3)
+    save_file(
+        {key: value * 2 for key, value in load_file(tiny["weights"]).items()},
+        tmp_path / "w.safetensors",
+    )
+    for other in ({"resize": "pad"}, {"weights": tmp_path / "w.safetensors"}):
+        with pytest.raises(CautiousError, match="these features come from"):
+            model.predict_set(extract(folder, **tiny | other).features[2:])
+        with pytest.raises(CautiousError, match="the model was fitted on"):
+            extract(folder, backbone=model.backbone_, **other)
+
+
+def test_computed_features_claim_no_backbone(photos, tiny):
+    features = extract(photos / "test" / "red", **tiny).features
+    assert type(features - 1) is np.ndarray
+    assert isinstance(features.mean(), np.floating)
+    features *= 2
+    assert features.backbone is None
+
+
+class Payload:
+    def __reduce__(self):
+        return (print, ("code ran",))
+
+
+def test_wrong_weights_are_refused(photos, tiny, tmp_path, capsys):
+    weights = load_file(tiny["weights"])
+    first = next(key for key in weights if key.endswith(".weight"))
+    cases = [
+        ("do not match", {key: value for key, value in weights.items() if key != first}),
+        ("do not match", weights | {"layer9.weight": torch.zeros(1)}),
+        ("no plain weights", {"state_dict": Payload()}),
+    ]
+    for message, contents in cases:
+        torch.save(contents, tmp_path / "w.pt")
+        with pytest.raises(CautiousError, match=message):
+            extract(photos / "test", backbone=tiny["backbone"], weights=tmp_path / "w.pt")
+    assert "code ran" not in capsys.readouterr().out
+
+
+def test_the_callers_random_state_is_untouched(photos, tiny):
+    before = torch.get_rng_state()
+    extract(photos / "test" / "red" / "000.png", **tiny)
+    assert torch.equal(torch.get_rng_state(), before)

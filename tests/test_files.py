@@ -1,0 +1,158 @@
+"""Models and stores on disk: every released version opens, and damage is refused."""
+
+import json
+import shutil
+import struct
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from cautious import CautiousClassifier, CautiousError, load, read_features, tensor_file
+from cautious.estimators import model_file
+from cautious.features import store
+from tests.support import Blobs
+
+SAVED = Path(__file__).parent / "saved"
+V1 = SAVED / "v1"
+
+
+def test_the_current_versions_have_saved_files():
+    assert (SAVED / f"v{model_file.VERSION}" / "kde.safetensors").exists()
+    assert (SAVED / f"v{store.VERSION}" / "store").exists()
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(SAVED.glob("*/*.safetensors")),
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
+)
+def test_saved_models_and_stores_give_their_recorded_answers(path):
+    if path.stem == "truncated":
+        pytest.importorskip("faiss")
+    model, data = load(path), read_features(path.parent / "store")
+    expected = json.loads((path.parent / "expected.json").read_text())
+    assert data.labels.tolist() == expected["labels"]
+    assert len(data.unreadable) == 1
+    x = (
+        np.asarray(data.features)[:, : model.n_features_in_]
+        if model.backbone_ is None
+        else data.features
+    )
+    np.testing.assert_allclose(model.predict_p(x, smooth=True), expected[path.stem], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "name", ["truncated.safetensors", "store/index.safetensors", "store/shards/*"]
+)
+def test_fuzzed_bytes_are_refused_or_change_nothing(name, tmp_path):
+    shutil.copytree(V1, tmp_path, dirs_exist_ok=True)
+    path, rng = next(tmp_path.glob(name)), np.random.default_rng(0)
+
+    def read():
+        return (
+            np.asarray(read_features(tmp_path / "store").features)
+            if "store" in name
+            else load(path).thresholds_
+        )
+
+    whole, expected, refused = path.read_bytes(), read().copy(), 0
+    for _ in range(300):
+        at, content = int(len(whole) * rng.random() ** 3), bytearray(whole)
+        content[at : at + rng.choice([1, 1, 1, 9, len(whole)])] = rng.bytes(1)
+        path.write_bytes(content)
+        try:
+            np.testing.assert_array_equal(read(), expected)
+        except CautiousError:
+            refused += 1
+    assert refused > 280
+
+
+def mutations(contents, tensors):
+    """Each JSON value and each tensor in turn, made wrong in several ways."""
+
+    def changed(value):
+        yield from (None, -1, 10**15, "x", [], {})
+        if isinstance(value, dict):
+            yield from (value | {key: new} for key in value for new in changed(value[key]))
+
+    yield from ((new, tensors) for new in changed(contents))
+    for name, tensor in tensors.items():
+        for new in (
+            tensor[1:],
+            tensor[:0],
+            tensor[None],
+            tensor.half(),
+            torch.full_like(tensor, 99),
+            tensor.long() - 10**12,
+        ):
+            yield contents, tensors | {name: new}
+
+
+@pytest.mark.parametrize("name", ["kde", "truncated", "probe", "store/index"])
+@pytest.mark.filterwarnings("ignore")
+def test_inconsistent_files_with_a_valid_checksum_never_crash(name, tmp_path):
+    shutil.copytree(V1, tmp_path, dirs_exist_ok=True)
+    kind, path = "feature index" if "store" in name else "model", tmp_path / f"{name}.safetensors"
+    with tensor_file.reading(V1 / f"{name}.safetensors", kind, 1, "") as original:
+        cases = list(mutations(*original))
+    x = np.asarray(read_features(V1 / "store").features)
+    for contents, tensors in cases:
+        tensor_file.write(path, kind, 1, contents, tensors)
+        with suppress(CautiousError):
+            if kind == "model":
+                model = load(path)
+                assert len([model.class_name(row.best) for row in model.decide(x)]) == len(x)
+            else:
+                data = read_features(tmp_path / "store")
+                assert len(data.paths) == len(data.features[:])
+
+
+def test_absurd_sizes_are_refused_at_once(tmp_path):
+    header = json.dumps(
+        {"rows": {"dtype": "I8", "shape": [10**12, 2048], "data_offsets": [0, 2048 * 10**12]}}
+    ).encode()
+    for content in (struct.pack("<Q", 2**60) + b"{}", struct.pack("<Q", len(header)) + header):
+        (tmp_path / "model").write_bytes(content)
+        start = time.perf_counter()
+        with pytest.raises(CautiousError, match="damaged"):
+            load(tmp_path / "model")
+        assert time.perf_counter() - start < 5
+
+
+def test_a_newer_version_asks_for_an_upgrade(tmp_path):
+    tensor_file.write(tmp_path / "model", "model", model_file.VERSION + 1, {}, {})
+    with pytest.raises(CautiousError, match="upgrade cautious"):
+        load(tmp_path / "model")
+
+
+def test_a_full_disk_keeps_the_earlier_model(tmp_path):
+    resource = pytest.importorskip("resource")
+    path = shutil.copy(V1 / "kde.safetensors", tmp_path / "model")
+    model, limits = (
+        CautiousClassifier().fit(*Blobs().draw(50)),
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="could not write"):
+            model.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_bytes() == (V1 / "kde.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "labels", [[True, False], [3, -1], [2.0, 7.0], np.array(["b", "a"], dtype=object)]
+)
+def test_labels_keep_their_type(labels, tmp_path):
+    x, y = Blobs(classes=2).draw(20)
+    model = CautiousClassifier(dict.fromkeys(labels, 0.2)).fit(x, np.asarray(labels)[y])
+    model.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert (loaded.classes_.dtype, loaded.alpha) == (model.classes_.dtype, model.alpha)
+    np.testing.assert_array_equal(loaded.predict_set(x), model.predict_set(x))

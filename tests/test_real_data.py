@@ -1,0 +1,119 @@
+"""The headline figures, on real features and photographs."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from cautious import CautiousClassifier, ConformalClassifier, LinearProbe, extract, read_features
+from tests.conftest import ROOT
+from tests.support import covered, empty_rate, log_density, unit
+
+LIMITS = {"cifar80": (0.885, 7.5), "imagenet20": (0.88, 1.05)}
+
+
+def fitted(features, name, model):
+    holdout = features("imagenet20_holdout") if name == "imagenet20" else None
+    return model.fit(*features(f"{name}_train"), holdout=holdout)
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_defaults(features, name):
+    model, (x, y) = fitted(features, name, CautiousClassifier()), features(f"{name}_test")
+    noise, paintings = features("noise")[0], features("paintings")[0]
+    assert covered(model, x, y).mean() >= LIMITS[name][0]
+    assert model.predict_set(x).sum(1).mean() <= LIMITS[name][1]
+    assert empty_rate(model, noise) >= 0.99
+    assert empty_rate(model, paintings) >= 0.95
+    assert np.mean([row.decision == "unknown" for row in model.decide(paintings, 0.05)]) >= 0.95
+    rows, labels = features(f"{name}_train")
+    expected = log_density(unit(x[::20]), unit(rows), labels, model.bandwidth_)
+    assert np.abs(model.log_density(x[::20]) - expected).mean() <= 0.05
+    clean = x[np.random.default_rng(0).permutation(len(x))[:400]]
+    assert not model.check_shift(clean).detected
+    assert model.check_shift(np.concatenate([clean, paintings[:100]])).detected
+    assert not model.predict_with_reject(np.concatenate([clean[:200], noise]), 5)[1][200:].any()
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_256_neighbours_are_as_good(features, name):
+    pytest.importorskip("faiss")
+    exact, truncated = (
+        fitted(features, name, CautiousClassifier(n_neighbors=k)) for k in (None, 256)
+    )
+    x, y = features(f"{name}_test")
+    assert covered(truncated, x, y).mean() >= LIMITS[name][0]
+    assert truncated.predict_set(x).sum() <= 1.1 * exact.predict_set(x).sum()
+    for odd in (features("noise")[0], features("paintings")[0]):
+        assert empty_rate(truncated, odd) >= empty_rate(exact, odd) - 0.05
+
+
+def test_the_direct_rule_answers_many_more(features):
+    model, x = fitted(features, "cifar80", CautiousClassifier()), features("cifar80_test")[0]
+    direct, paper = (
+        model.predict_with_reject(x, 5, rule=rule)[1].sum() for rule in ("direct", "confidence")
+    )
+    assert direct >= max(150, 4 * paper)
+
+
+def test_the_gated_probe(features):
+    model, (x, y) = (
+        fitted(features, "cifar80", ConformalClassifier(LinearProbe(), gate=True)),
+        features("cifar80_test"),
+    )
+    assert covered(model, x, y).mean() >= 0.88
+    assert model.predict_set(x).sum(1).mean() <= 7.2
+    assert empty_rate(model, features("noise")[0]) >= 0.99
+
+
+def script(name, *arguments):
+    command = [sys.executable, ROOT / "scripts" / f"{name}.py", *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_the_five_scripts_on_flowers(data, tmp_path):
+    store, model = tmp_path / "out" / "train", tmp_path / "out" / "flowers.safetensors"
+    script("extract_features", data / "flowers" / "train", "-o", store)
+    assert read_features(store).features.shape == (400, 2048)
+    assert "sunflowers" in script("calibrate", store, "-o", model, "--alpha", 0.1)
+    figures = json.loads(script("evaluate", model, data / "flowers" / "test", "--json"))
+    assert figures["n"] == 200
+    assert figures["coverage"] >= 0.85
+    assert figures["mean_size"] <= 1.6
+    assert len(script("predict", model, data / "paintings").splitlines()) == 60
+    assert (
+        json.loads(script("check_outliers", model, "--noise", 100, "--json"))["null_rate"] >= 0.99
+    )
+
+
+def test_four_shifted_frames_of_each_flower(data):
+    frames, labels = [], []
+    for path in sorted((data / "flowers" / "train").glob("*/*")):
+        with Image.open(path) as image:
+            for left, top in [(0, 0), (6, 0), (0, 6), (6, 6)]:
+                frames.append(
+                    image.crop((left, top, image.width - 6 + left, image.height - 6 + top))
+                )
+                labels.append(path.parent.name)
+    model, test = (
+        CautiousClassifier().fit(extract(frames).features, labels),
+        extract(data / "flowers" / "test"),
+    )
+    assert covered(model, test.features, test.labels).mean() >= 0.85
+
+
+def test_the_uci_study(data, tmp_path):
+    for name in ("balance-scale", "hepatitis"):
+        (tmp_path / f"{name}.arff").symlink_to(data / "uci" / f"{name}.arff")
+    table = script("reproduce_uci", tmp_path, "-o", tmp_path / "out", "--repeats", 4, "--trees", 20)
+    row = next(line for line in table.splitlines() if "balance-scale" in line).split("|")
+    answered, share, errors = map(float, row[5:8])  # At k = 5, where the paper has 80.2% and 4.4.
+    assert answered / share == pytest.approx(5.76, abs=0.01)
+    assert share > 65
+    assert errors < 8
+    assert (tmp_path / "out" / "uci-figure-1.png").stat().st_size > 10_000
