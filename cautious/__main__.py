@@ -1,3 +1,3 @@
-from cautious.cli import main
+from cautious.cli import run
 
-main()
+run()

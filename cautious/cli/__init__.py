@@ -1,5 +1,6 @@
 """The command line. Commands import torch only once they run, so that help is instant."""
 
+import gc
 import os
 import sys
 import warnings
@@ -76,8 +77,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def run(*command: str) -> None:
-    """For the scripts, each of which is one command."""
-    main([*command, *sys.argv[1:]])
+    """A process that is one command: `cautious` itself, or a script that names it."""
+    # torch and timm import a million objects, which the collector would walk again and again.
+    gc.set_threshold(200_000, 20, 100)
+    try:
+        main([*command, *sys.argv[1:]])
+    finally:
+        gc.freeze()
 
 
 def _once_each() -> Any:

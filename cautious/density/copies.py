@@ -15,7 +15,8 @@ from cautious.density.rows import EMBEDDING_COLUMNS, Rows, squared_distances
 from cautious.progress import blocks
 
 NEAR_COPY = 0.15  # Of a row's median squared distance to its class.
-SAME_ROW = 0.01  # On that scale, one image through the backbone twice, on any hardware.
+_SAME_ROW = 0.02  # Of the squared distance to a row's eighth neighbour.
+_NEIGHBOR = 8
 _MEDIAN_ROWS = 256
 _COUNTED_ROWS = 4096
 _BLOCK_VALUES = 1 << 22
@@ -70,9 +71,17 @@ def is_discrete(sample: Tensor) -> bool:
     return pairs * chance >= 0.5 or (sample.shape[1] == 1 and not sample.frac().any())
 
 
-def has_copy(queries: Rows, radii: Tensor, rows: Rows) -> Tensor:
-    """(n_queries,) bool: whether any of `rows` lies within the query's radius."""
-    return torch.cat([d.amin(1) <= radii[block] for block, d in distance_blocks(queries, rows)])
+def occur_in(queries: Rows, rows: Rows) -> Tensor:
+    """(n_queries,) bool: whether a query is one of `rows`, perhaps extracted on other hardware.
+
+    Such a row stands out among the query's neighbours, however dense the class is there.
+    """
+    embeddings, found = queries.values.shape[1] >= EMBEDDING_COLUMNS, queries.rounding() < 0
+    for block, distances in distance_blocks(queries, rows):
+        nearest = distances.topk(min(_NEIGHBOR, len(rows)), largest=False).values
+        radii = queries[block].rounding().maximum(embeddings * _SAME_ROW * nearest[:, -1])
+        found[block] = nearest[:, 0] <= radii
+    return found
 
 
 def copy_weights(rows: Rows, leave_out: LeaveOut) -> Tensor:

@@ -132,31 +132,38 @@ class KernelDensity:
     def class_rows(self, number: int) -> Rows:
         return self.rows[self.starts[number] : self.starts[number + 1]]
 
-    def radii(self, queries: Rows, classes: np.ndarray, share: float) -> Tensor:
+    def radii(self, queries: Rows, classes: np.ndarray) -> Tensor:
         """(n_queries,) float64: `copy_radii` of each query in its class."""
         radii = torch.empty_like(queries.norms)
         for number, members in enumerate(by_class(classes)):
             if len(members):
-                radii[members] = copy_radii(queries[members], self.class_rows(number), share)
+                radii[members] = copy_radii(
+                    queries[members], self.class_rows(number), self.near_copies
+                )
         return radii
 
-    def sibling(self, rows: Rows, groups: Tensor) -> "KernelDensity":
-        """The exact density of one more class, in the same space and at the same bandwidth."""
-        ids, counts = torch.arange(len(rows)) + self.ids.max() + 1, np.array([len(rows)])
-        return replace(
-            self, rows=rows, groups=groups.to(self.device), ids=ids, counts=counts, truncation=None
-        )
-
-    def with_class(self, number: int, sibling: "KernelDensity") -> "KernelDensity":
-        """With `sibling` as class `number`; later classes move up."""
-        at = self.starts[number]
+    def alone(self, number: int) -> "KernelDensity":
+        """The exact density of one class."""
+        own, counts = slice(self.starts[number], self.starts[number + 1]), self.counts[[number]]
         return replace(
             self,
-            rows=Rows.concat([self.rows[:at], sibling.rows, self.rows[at:]]),
-            groups=torch.cat([self.groups[:at], sibling.groups, self.groups[at:]]),
-            ids=torch.cat([self.ids[:at], sibling.ids, self.ids[at:]]),
-            counts=np.insert(self.counts, number, sibling.counts),
-            truncation=self.truncation and self.truncation.with_class(number, at, sibling.rows),
+            rows=self.rows[own],
+            groups=self.groups[own],
+            ids=self.ids[own],
+            counts=counts,
+            truncation=None,
+        )
+
+    def with_class(self, number: int, rows: Rows, groups: np.ndarray) -> "KernelDensity":
+        """With `rows` as class `number`; later classes move up."""
+        at, ids = self.starts[number], torch.arange(len(rows)) + self.ids.max() + 1
+        return replace(
+            self,
+            rows=Rows.concat([self.rows[:at], rows, self.rows[at:]]),
+            groups=torch.cat([self.groups[:at], self.groups.new_tensor(groups), self.groups[at:]]),
+            ids=torch.cat([self.ids[:at], ids, self.ids[at:]]),
+            counts=np.insert(self.counts, number, len(rows)),
+            truncation=self.truncation and self.truncation.with_class(number, at, rows),
         )
 
     def only(self, kept: np.ndarray) -> "KernelDensity":

@@ -13,22 +13,22 @@ from cautious.arrays import Matrix, Subset, take
 from cautious.conformal.calibration import Calibration, Record, Scored
 from cautious.conformal.levels import Alpha, check_sizes, class_alphas
 from cautious.conformal.ranks import rows_needed
-from cautious.conformal.scores import contrast, log_add
+from cautious.conformal.scores import contrast
 from cautious.density.copies import NEAR_COPY
 from cautious.density.index import MAX_NEIGHBORS, import_faiss
 from cautious.density.kde import KernelDensity
 from cautious.devices import scoring_device
 from cautious.errors import CautiousError, check_choice, listing, warn
+from cautious.estimators import changes
 from cautious.estimators.base import SetClassifier
 from cautious.estimators.explain import Paths
 from cautious.estimators.inputs import as_groups, as_labels, class_numbers, known_numbers
 from cautious.estimators.panel import Panel, log_floor
 from cautious.features.spec import check_untrained
-from cautious.progress import blocks
 
 CONFORMITIES = ("contrast", "density")
 _POOL_ROWS = 10_000  # Leave-one-out scores this many rows across the classes,
-_CLASS_ROWS = 200  # and at least this many of each.
+_CLASS_ROWS = 100  # and at least this many of each.
 
 
 class CautiousClassifier(SetClassifier):
@@ -159,15 +159,12 @@ class CautiousClassifier(SetClassifier):
             x = self._matrix(x)
             new_paths = Paths.of(paths, len(x))
             number = self._insert_label(label, alpha)
-            sibling = old.sibling(old.space.encode(x), torch.from_numpy(as_groups(groups, len(x))))
-            moved = torch.arange(len(old.counts), device=old.device)
-            moved += moved >= number
-            panel, self.density_ = self.panel_.renumbered(moved), old.with_class(number, sibling)
-            if old.truncation:  # The new class takes neighbours from the others.
-                record = self._scored_again(panel, self.calibration_.record)
-            else:
-                record = self._with_class(panel, sibling, number)
-            self.paths_ = self.paths_.extended(int(sibling.ids[0]), new_paths)
+            self.paths_ = self.paths_.extended(int(old.ids.max()) + 1, new_paths)
+            self.density_ = old.with_class(number, old.space.encode(x), as_groups(groups, len(x)))
+            before = np.arange(len(old.counts))
+            panel = self.panel_.renumbered(before + (before >= number))
+            record = changes.with_class(self.calibration_.record, panel, self.density_, number)
+            record = self._mended(panel, record, torch.zeros_like(record.pooled))
             if holdout is None:
                 rate = record.pooled.sum().item() / len(old.rows)
                 new_panel, new_record = self._leave_one_out(np.array([number]), rate)
@@ -179,7 +176,7 @@ class CautiousClassifier(SetClassifier):
         return self
 
     def remove_class(self, label: Any) -> Self:
-        """Remove a class, and rescore the stored calibration rows without it."""
+        """Remove a class, and bring the stored calibration up to date."""
         self._density()
         number = int(known_numbers(self.classes_, [label])[0])
         if len(self.classes_) == 1:
@@ -187,12 +184,14 @@ class CautiousClassifier(SetClassifier):
         with self._changing():
             kept = np.arange(len(self.classes_)) != number
             self._leave_out_classes(kept)
-            self.density_ = self.density_.only(kept)
+            removed, self.density_ = self.density_.alone(number), self.density_.only(kept)
             staying = self.panel_.members.classes != number
-            panel = self.panel_[staying].renumbered(
-                torch.from_numpy(kept.cumsum() - 1).to(staying.device)
+            panel, old = (
+                self.panel_[staying].renumbered(kept.cumsum() - 1),
+                self.calibration_.record[staying],
             )
-            self._adopt(panel, self._scored_again(panel, self.calibration_.record[staying]))
+            record, stale = changes.without_class(old, panel, self.density_, removed, number)
+            self._adopt(panel, self._mended(panel, record, stale))
         return self
 
     def _rows(self, x: Any) -> Matrix:
@@ -288,27 +287,19 @@ class CautiousClassifier(SetClassifier):
         self.classes_ = np.sort(np.concatenate([self.classes_, new]))
         return int(np.searchsorted(self.classes_, new[0]))
 
-    def _scored_again(self, panel: Panel, old: Record) -> Record:
-        return self._record(panel).replace(weights=old.weights, pooled=old.pooled)
-
-    def _with_class(self, panel: Panel, sibling: KernelDensity, number: int) -> Record:
-        """What `_scored_again` gives after class `number` was added, from that class alone."""
-        classes = panel.members.classes
-        members = panel.members.replace(classes=torch.full_like(classes, -1))
-        parts = [
-            sibling.log_density(panel.rows(self.density_, block), members[block])
-            for block in blocks(len(members), sibling.batch_size, "rescoring")
-        ]
-        new, old = torch.cat(parts)[:, 0], self.calibration_.record
-        totals = log_add(old.totals, new)
-        return old.replace(
-            classes=classes,
-            scores=self._from_density(old.own[:, None], totals).scores[:, 0],
-            best=torch.where(new > old.top, number, old.best + (old.best >= number)),
-            top=old.top.maximum(new),
-            second=old.second.maximum(old.top.minimum(new)),
-            totals=totals,
+    def _mended(self, panel: Panel, record: Record, stale: Tensor) -> Record:
+        """After a change of classes: scores from the new totals, and `stale` rows scored again."""
+        if self.density_.truncation:  # Classes compete for a row's neighbours.
+            stale = torch.ones_like(stale)
+        scores = self._from_density(record.own[:, None], record.totals).scores[:, 0]
+        record = record.replace(scores=scores)
+        if not stale.any():
+            return record
+        fresh = self._record(panel[stale]).replace(
+            weights=record.weights[stale], pooled=record.pooled[stale]
         )
+        columns = zip(record.tensors().values(), fresh.tensors().values(), strict=True)
+        return Record(*(old.masked_scatter(stale, new) for old, new in columns))
 
     def _leave_one_out(self, numbers: np.ndarray, rate: float) -> tuple[Panel, Record]:
         """Score a seeded sample of these classes. A share `rate` of each goes in the pool."""
@@ -317,9 +308,9 @@ class CautiousClassifier(SetClassifier):
         places, pooled = [], []
         for number in numbers:
             count = self.density_.counts[number]
-            enough = 5 * rows_needed(alphas[number])
+            enough = max(_CLASS_ROWS, _POOL_ROWS // len(alphas), 5 * rows_needed(alphas[number]))
             share = math.floor(count * rate + rng.random())
-            places.append(rng.permutation(count)[: max(_CLASS_ROWS, enough, share)])
+            places.append(rng.permutation(count)[: max(enough, share)])
             pooled.append(np.arange(len(places[-1])) < share)
         classes = np.repeat(numbers, [len(chosen) for chosen in places])
         panel = Panel.of_training(self.density_, classes, np.concatenate(places))

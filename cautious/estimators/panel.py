@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cautious.arrays import Matrix, by_class
-from cautious.density.copies import SAME_ROW, LeaveOut, copy_radii, copy_weights, has_copy
+from cautious.density.copies import LeaveOut, copy_weights, occur_in
 from cautious.density.kde import KernelDensity
 from cautious.density.rows import Rows
 from cautious.errors import CautiousError
@@ -37,7 +37,7 @@ class Panel:
     ) -> "Panel":
         """The training rows at `places` within `classes`, both (n,) int64."""
         index = density.starts[classes] + places
-        radii = density.radii(density.rows[index], classes, density.near_copies)
+        radii = density.radii(density.rows[index], classes)
         numbers, positions = (torch.from_numpy(a).to(density.device) for a in (classes, places))
         return cls(Members(numbers, radii, density.groups[index], positions), None)
 
@@ -45,7 +45,7 @@ class Panel:
     def of_holdout(
         cls, density: KernelDensity, rows: Rows, classes: np.ndarray, groups: np.ndarray
     ) -> "Panel":
-        radii = density.radii(rows, classes, density.near_copies)
+        radii = density.radii(rows, classes)
         numbers, codes = (torch.from_numpy(a).to(density.device) for a in (classes, groups))
         if density.discrete:
             radii.fill_(-math.inf)
@@ -57,9 +57,12 @@ class Panel:
     def __getitem__(self, index: Tensor) -> "Panel":
         return Panel(self.members[index], None if self.holdout is None else self.holdout[index])
 
-    def renumbered(self, numbers: Tensor) -> "Panel":
+    def renumbered(self, numbers: np.ndarray) -> "Panel":
         """With class i now class `numbers[i]`."""
-        return Panel(self.members.replace(classes=numbers[self.members.classes]), self.holdout)
+        classes = self.members.classes
+        return Panel(
+            self.members.replace(classes=classes.new_tensor(numbers)[classes]), self.holdout
+        )
 
     def extended(self, other: "Panel") -> "Panel":
         holdouts = [rows for rows in (self.holdout, other.holdout) if rows is not None]
@@ -96,18 +99,13 @@ class Panel:
         """(n,) bool: rows that their class was fitted or calibrated on. Class -1 is unknown."""
         seen = np.zeros(len(classes), dtype=bool)
         held = by_class(self.members.classes.numpy(force=True), len(density.counts))
-        share = min(SAME_ROW, density.near_copies)
         for number, index in enumerate(by_class(classes + 1)[1:]):
+            known = density.class_rows(number)
+            if self.holdout is not None and len(index):
+                known = Rows.concat([known, self.holdout[held[number]]])
             for block in blocks(len(index), 8 * density.batch_size):
-                queries, fitted = (
-                    density.space.encode(features, index[block]),
-                    density.class_rows(number),
-                )
-                radii = copy_radii(queries, fitted, share)
-                found = has_copy(queries, radii, fitted)
-                if self.holdout is not None and len(held[number]):
-                    found |= has_copy(queries, radii, self.holdout[held[number]])
-                seen[index[block]] = found.numpy(force=True)
+                queries = density.space.encode(features, index[block])
+                seen[index[block]] = occur_in(queries, known).numpy(force=True)
         return seen
 
 

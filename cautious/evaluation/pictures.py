@@ -1,13 +1,12 @@
 """Images with their sets. `ax` is as in `plots`."""
 
 from collections.abc import Sequence
-from textwrap import shorten
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from cautious.conformal.levels import Alpha
-from cautious.errors import CautiousError, listing
+from cautious.errors import CautiousError
 from cautious.estimators.base import SetClassifier
 from cautious.evaluation.gallery import thumbnail
 from cautious.evaluation.plots import axes
@@ -18,6 +17,7 @@ from cautious.sources.archive import locations_of
 from cautious.sources.source import Source
 
 _SIDE = 160
+_LINE = 0.13  # Of text, in image heights.
 _MEAN_IMAGES = 5000
 _COLOURS = {"answer": "#1b7f4b", "ambiguous": "#a86400", "unknown": "#55607a"}
 
@@ -34,29 +34,22 @@ def plot_collage(
 ) -> Axes:
     """The first `count` images, each over its set and its text in `beside` (Figs. 3 and 5)."""
     ax, data = axes(ax), data.rows(np.arange(len(data)) < count)
-    text_lines = 2 + max((text.count("\n") + 1 for text in beside or ()), default=0)
-    height, truths = 1.2 + 0.13 * text_lines, data.source.column("label")
+    truths, own_lines = data.source.column("label"), 2 + (data.labels is not None)
+    lines = own_lines + max((text.count("\n") + 1 for text in beside or ()), default=0)
+    height = 1.2 + _LINE * lines
     style = {"fontsize": 8, "va": "top", "parse_math": False}
     rows = zip(locations_of(data.source), model.decide(data.features, alpha), strict=True)
     for place, (location, prediction) in enumerate(rows):
         left, top = 1.25 * (place % columns), height * (place // columns)
         if (image := thumbnail(location, _SIDE)) is not None:
             ax.imshow(image, extent=(left, left + 1, top + 1, top))
-        names = shorten(listing(map(model.class_name, prediction.labels), 3), 28, placeholder=" …")
-        truth = (
-            f", truly {shorten(model.class_name(truths[place]), 16, placeholder=' …')}"
-            if truths[place] != ""
-            else ""
-        )
-        ax.text(
-            left,
-            top + 1.04,
-            f"{{{names}}}\n{prediction.decision}{truth}",
-            style,
-            color=_COLOURS[prediction.decision],
-        )
+        names = ", ".join(map(model.class_name, prediction.labels))
+        text = [f"{{{_short(names)}}}", prediction.decision]
+        if truths[place] != "":
+            text.append(_short(f"truly {model.class_name(truths[place])}"))
+        ax.text(left, top + 1.04, "\n".join(text), style, color=_COLOURS[prediction.decision])
         if beside:
-            ax.text(left, top + 1.34, beside[place], style)
+            ax.text(left, top + 1.08 + _LINE * own_lines, beside[place], style)
     ax.set(xlim=(0, 1.25 * columns), ylim=(height * -(-len(data) // columns), 0))
     ax.set_axis_off()
     return ax
@@ -76,3 +69,7 @@ def plot_mean_image(source: Source, ax: Axes | None = None) -> Axes:
     ax.imshow(total / count / 255)
     ax.set_axis_off()
     return ax
+
+
+def _short(text: str, most: int = 20) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"

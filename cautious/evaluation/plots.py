@@ -31,7 +31,7 @@ def plot_outcomes(figures: dict[str, Any], ax: Axes | None = None) -> Axes:
     several = "both labels" if len(figures["classes"]) == 2 else "several labels"
     names = {"right": "right", "wrong": "wrong", "several": several, "null_rate": "empty"}
     ax = _against_alpha(figures, names, "inputs", ax)
-    ax.legend(frameon=False, loc="upper center", ncols=2)
+    ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return ax
 
 

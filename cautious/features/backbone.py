@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cautious.devices import fast_bfloat16, pick_device, within_memory
+from cautious.devices import cpu_has, fast_bfloat16, pick_device, within_memory
 from cautious.errors import CautiousError, check_choice
 from cautious.features import small_cnn
 from cautious.features.spec import DEFAULT_BACKBONE, RESIZES, BackboneSpec, Transform
 from cautious.sources.source import SPLIT, TEST, TRAIN, TRAINED, VAL, Source
 
 PRECISIONS = ("auto", "float32", "bfloat16")
+_BATCH_SIZES = {"cuda": 128, "mps": 32, "cpu": 4}  # On a CPU, activations should fit in the cache.
 _CROP_MODES = {"center": "crop", "border": "pad", "squash": "squash"}
 
 
@@ -31,6 +32,7 @@ class BackboneChoice:
 
 class Backbone:
     def __init__(self, choice: BackboneChoice) -> None:
+        from cautious.features.folding import fold
         from cautious.features.weights import create_network, digest
 
         check_choice("precision", choice.precision, PRECISIONS)
@@ -62,12 +64,12 @@ class Backbone:
             )
         fast = choice.precision == "auto" and fast_bfloat16(self.device)
         self.dtype = torch.bfloat16 if fast or choice.precision == "bfloat16" else torch.float32
-        network = network.eval().requires_grad_(False)
-        self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        # A CPU is fastest while a batch's activations fit in its cache.
-        self.batch_size = (
-            128 if self.device.type == "cuda" else 32 if self.device.type == "mps" else 8
+        onednn = self.device.type == "cpu" and cpu_has(
+            "avx2" if self.dtype == torch.float32 else "avx512_bf16"
         )
+        fold(network.eval().requires_grad_(False), onednn)
+        self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.batch_size = _BATCH_SIZES[self.device.type]
 
     def marked(self, source: Source) -> Source:
         """Notes which images the backbone was trained on, if it knows. Where there is no val
@@ -88,14 +90,17 @@ class Backbone:
         )
 
     @torch.inference_mode()
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        """(n, n_features) float16 from (n, height, width, 3) uint8."""
+    def __call__(self, images: list[np.ndarray]) -> np.ndarray:
+        """(n, n_features) float16 from images of (height, width, 3) uint8."""
 
         def features(part: slice) -> Tensor:
-            batch = torch.from_numpy(pixels[part]).to(self.device)
+            shape, pinned = (len(images[part]), *images[0].shape), self.device.type == "cuda"
+            batch = torch.empty(shape, dtype=torch.uint8, pin_memory=pinned)
+            np.stack(images[part], out=batch.numpy())
+            batch = batch.to(self.device, non_blocking=pinned)
             return self.network(normalized(batch, self.spec.transform).to(self.dtype)).half()
 
-        result = within_memory(features, 0, len(pixels))
+        result = within_memory(features, 0, len(images))
         if result.ndim != 2 or not result.isfinite().all():
             raise CautiousError(
                 f"{self.spec.name} does not give one row of finite float16 features for each "

@@ -1,31 +1,89 @@
-"""The extraction loop: threads decode ahead while the network runs."""
+"""The extraction loop, which keeps every core busy with decoding or with the network."""
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 import numpy as np
+import torch
 
 from cautious.features.backbone import Backbone
 from cautious.features.decode import pixels
 from cautious.features.spec import Transform
-from cautious.progress import progress
+from cautious.progress import blocks, progress
 from cautious.sources.source import Location
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Row = np.ndarray | str  # Pixels or features, or why the image cannot be read.
 
-def decoded(
-    locations: Iterable[Location], transform: Transform, ahead: int
-) -> Iterator[np.ndarray | str]:
+_MAX_DECODERS = 32
+_MAX_STREAMS = 8  # More would wait for each other's Python.
+
+
+def run(backbone: Backbone, locations: np.ndarray) -> Iterator[Row]:
+    """For each location, in order: (n_features,) float16, or why the image cannot be read."""
+    batches = _in_streams if backbone.device.type == "cpu" else _fed
+    with progress(len(locations), "extracting", "images") as bar:
+        for batch in batches(backbone, locations):
+            yield from batch
+            bar.update(len(batch))
+
+
+def decoded(locations: Iterable[Location], transform: Transform, ahead: int) -> Iterator[Row]:
     """`pixels` of each location, in order, with at most `ahead` of them held at a time."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = max(1, (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-    pool = ThreadPoolExecutor(min(workers, 32))
-    waiting: deque[Future[np.ndarray | str]] = deque()
+    return _in_order(
+        partial(pixels, transform=transform), locations, min(_cores(), _MAX_DECODERS), ahead
+    )
+
+
+def _fed(backbone: Backbone, locations: np.ndarray) -> Iterator[list[Row]]:
+    """On a GPU: threads decode ahead while the network runs."""
+    images = decoded(locations, backbone.spec.transform, 3 * backbone.batch_size)
+    while batch := list(islice(images, backbone.batch_size)):
+        yield _features(backbone, batch)
+
+
+def _in_streams(backbone: Backbone, locations: np.ndarray) -> Iterator[list[Row]]:
+    """On a CPU: each stream decodes and runs its own batches on its own cores. Cores that share
+    one batch wait for each other after every layer, and longest when one of them is decoding.
+    """
+    batches = [locations[block] for block in blocks(len(locations), backbone.batch_size)]
+    threads = torch.get_num_threads()
+    cores = _cores() if "LOCAL_WORLD_SIZE" in os.environ else threads  # torchrun asks for 1 thread.
+    streams = max(1, min(cores, len(batches), _MAX_STREAMS))
+
+    def work(batch: np.ndarray) -> list[Row]:
+        if torch.get_num_threads() != cores // streams:
+            torch.set_num_threads(cores // streams)  # For this thread, and for later new ones.
+        return _features(
+            backbone, [pixels(location, backbone.spec.transform) for location in batch]
+        )
+
     try:
-        for location in locations:
-            waiting.append(pool.submit(pixels, location, transform))
+        yield from _in_order(work, batches, streams, 4 * streams)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _features(backbone: Backbone, batch: list[Row]) -> list[Row]:
+    readable = [image for image in batch if not isinstance(image, str)]
+    rows = iter(backbone(readable) if readable else ())
+    return [image if isinstance(image, str) else next(rows) for image in batch]
+
+
+def _in_order(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int
+) -> Iterator[Result]:
+    pool = ThreadPoolExecutor(threads)
+    waiting: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(work, item))
             if len(waiting) >= ahead:
                 yield waiting.popleft().result()
         while waiting:
@@ -34,12 +92,7 @@ def decoded(
         pool.shutdown(cancel_futures=True)
 
 
-def run(backbone: Backbone, locations: np.ndarray) -> Iterator[np.ndarray | str]:
-    """For each location, in order: (n_features,) float16, or why the image cannot be read."""
-    images = decoded(locations, backbone.spec.transform, 3 * backbone.batch_size)
-    with progress(len(locations), "extracting", "images") as bar:
-        while batch := list(islice(images, backbone.batch_size)):
-            readable = [image for image in batch if not isinstance(image, str)]
-            rows = iter(backbone(np.stack(readable)) if readable else ())
-            yield from (image if isinstance(image, str) else next(rows) for image in batch)
-            bar.update(len(batch))
+def _cores() -> int:
+    """This process's share of the machine."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))

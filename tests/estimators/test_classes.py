@@ -35,7 +35,9 @@ def test_a_loaded_model_brings_its_calibration_up_to_date(blobs, tmp_path):
     torch.testing.assert_close(
         updated[updated.classes.argsort(stable=True)].tensors(), fresh.tensors()
     )
-    np.testing.assert_allclose(model.remove_class(2).thresholds_, first.thresholds_)
+    torch.testing.assert_close(
+        model.remove_class(2).calibration_.record.tensors(), first.calibration_.record.tensors()
+    )
 
 
 def test_a_refused_change_loses_nothing(blobs):

@@ -154,10 +154,10 @@ def test_alpha_per_class():
 
 def test_sampling_a_large_class_keeps_its_share_of_the_pool():
     blobs = Blobs(classes=2, columns=2)
-    x, y = blobs.draw([39_700, 300])
+    x, y = blobs.draw([34_000, 6000])
     record = CautiousClassifier(per_class=False).fit(x, y).calibration_.record
-    assert record.classes.bincount().tolist() == [9925, 200]
-    assert record.classes[record.pooled].bincount().tolist() == [9925, 75]
+    assert record.classes.bincount().tolist() == [8500, 5000]
+    assert record.classes[record.pooled].bincount().tolist() == [8500, 1500]
 
 
 def test_one_class_and_tiny_models_still_know_what_is_novel():
