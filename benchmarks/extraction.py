@@ -1,0 +1,92 @@
+"""Inception-v3 from JPEG files to features, and whether the fast path changes coverage."""
+
+import shutil
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import timm
+import torch
+
+from benchmarks.data import DATA, coverage
+from benchmarks.loops import stock_loop, write_jpegs
+from benchmarks.timing import race
+from cautious import CautiousClassifier, extract
+from cautious.features.backbone import Backbone, BackboneChoice
+from cautious.features.spec import DEFAULT_BACKBONE
+from cautious.features.store import write_store
+from cautious.sources.detect import read_source
+from cautious.text import markdown_table
+
+PHOTOS = {"500 × 375": ((500, 375), 320), "4,032 × 3,024": ((4032, 3024), 48)}
+
+
+def networks(folder):
+    """Each is loaded and compiled before the clock starts, as ours is."""
+    sys.modules["openvino_telemetry"] = None  # OpenVINO would report its use.
+    import onnxruntime
+    import openvino
+
+    network, file = (
+        timm.create_model(DEFAULT_BACKBONE, pretrained=True, num_classes=0).eval(),
+        folder / "network.onnx",
+    )
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            network,
+            torch.zeros(1, 3, 299, 299),
+            file,
+            dynamo=False,
+            input_names=["x"],
+            dynamic_axes={"x": {0: "n"}},
+        )
+    session, compiled = (
+        onnxruntime.InferenceSession(file),
+        openvino.Core().compile_model(file, "CPU"),
+    )
+    precision = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+    return {
+        "timm's loop, float32": network,
+        "that loop on ONNX Runtime, float32": lambda batch: session.run(None, {"x": batch.numpy()})[
+            0
+        ],
+        f"that loop on OpenVINO, {precision}": lambda batch: compiled(batch.numpy())[0],
+    }
+
+
+def speed(folder):
+    backbone, others, rates = Backbone(BackboneChoice(device="cpu")), networks(folder), {}
+    for name, (size, count) in PHOTOS.items():
+        photos = write_jpegs(folder / name, count, size)
+
+        def ours(photos=photos):
+            write_store(folder / "store", read_source(photos), backbone)
+            shutil.rmtree(folder / "store")
+
+        loops = {
+            key: lambda p=photos, f=forward: stock_loop(p, f, 8) for key, forward in others.items()
+        }
+        for key, taken in race({"cautious, to the store": ours} | loops, 2).items():
+            rates.setdefault(key, []).append(f"{count / taken:.1f}")
+    return markdown_table(["images a second", *PHOTOS], [[key, *row] for key, row in rates.items()])
+
+
+def faithfulness():
+    precisions, rows = ("float32", "bfloat16"), []
+    train, test = (
+        {p: extract(DATA / "flowers" / part, precision=p, device="cpu") for p in precisions}
+        for part in ("train", "test")
+    )
+    for fitted, data in train.items():
+        model = CautiousClassifier().fit(data.features, data.labels)
+        covered = (
+            coverage(model, model.predict_set(new.features), new.labels) for new in test.values()
+        )
+        rows.append([f"calibrated in {fitted}", *(f"{value:.3f}" for value in covered)])
+    return markdown_table(["coverage on flowers", *(f"predicted in {p}" for p in precisions)], rows)
+
+
+def run():
+    with tempfile.TemporaryDirectory() as folder:
+        return f"{speed(Path(folder))}\n\n{faithfulness()}"

@@ -1,0 +1,177 @@
+"""The CUDA tests and the GPU benchmarks, with no network, install or outside data.
+
+Figures go to gpu-check.md in `$OUT` (default `out`), a step at a time. `--rehearse` runs the
+benchmarks tiny on the CPU, to test this script.
+"""
+
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import timm
+import torch
+from safetensors.torch import save_file
+
+from benchmarks import peers
+from benchmarks.loops import stock_loop, write_jpegs
+from benchmarks.timing import machine, race
+from cautious.density.kde import KernelDensity
+from cautious.density.rows import Space, unit_length
+from cautious.features.backbone import Backbone, BackboneChoice
+from cautious.features.spec import DEFAULT_BACKBONE
+from cautious.features.store import write_store
+from cautious.progress import blocks
+from cautious.sources.detect import read_source
+from cautious.text import markdown_table
+
+REHEARSAL = "--rehearse" in sys.argv
+DEVICE = torch.device("cpu" if REHEARSAL else "cuda")
+CLASSES, PER_CLASS, QUERIES, IMAGES = (4, 100, 64, 4) if REHEARSAL else (1000, 1281, 50_000, 4096)
+BANDWIDTH = 0.13
+DEADLINE = time.monotonic() + 420  # No step starts later.
+
+
+def tests():
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-m", "cuda", "-r", "f", "--tb=short"],
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    if result.returncode:
+        raise RuntimeError(result.stdout[-8000:])
+    return result.stdout.splitlines()[-1]
+
+
+def problem():
+    """Clustered non-negative rows at ImageNet's size, as a density and as unit-length bfloat16."""
+    torch.manual_seed(0)
+    centres = torch.randn(CLASSES, 2048, device=DEVICE)
+
+    def draw(classes):
+        parts = (
+            centres[part] + torch.randn(len(part), 2048, device=DEVICE)
+            for part in classes.split(65_536)
+        )
+        return torch.cat([unit_length(part.relu()).bfloat16() for part in parts])
+
+    rows = draw(torch.arange(CLASSES * PER_CLASS, device=DEVICE) // PER_CLASS)
+    space = Space.around(rows[::97].float(), normalize=True)
+    none = torch.zeros(len(rows), dtype=torch.int64, device=DEVICE)
+    density = KernelDensity(
+        space, space.encode(rows), none, none, np.full(CLASSES, PER_CLASS), BANDWIDTH
+    )
+    return density, rows, draw(torch.arange(QUERIES, device=DEVICE) % CLASSES)
+
+
+def scoring():
+    density, rows, queries = problem()
+    parts = [queries[block] for block in blocks(len(queries), density.batch_size)]
+    baseline = peers.torch_blocks(rows, CLASSES, BANDWIDTH, torch.bfloat16, 32_768)
+
+    def ours(part):
+        return density.log_density(density.space.encode(part))
+
+    exact = peers.torch_blocks(
+        unit_length(rows[: 4 * PER_CLASS].double()), 4, BANDWIDTH, torch.float64, 1
+    )
+    error = (ours(queries[:64])[:, :4] - exact(unit_length(queries[:64].double()))).abs().mean()
+    times = race(
+        {
+            "cautious": lambda: list(map(ours, parts)),
+            "blocked bfloat16 torch": lambda: list(map(baseline, parts)),
+        },
+        2,
+    )
+    table = markdown_table(
+        [f"{QUERIES:,} queries, {len(rows):,} × 2,048 rows", "seconds"],
+        [[name, f"{taken:.3f}"] for name, taken in times.items()],
+    )
+    target = "The target on an H100 is 0.3 s and half the baseline's time."
+    return f"{table}\n\nMean error {error:.4f} nats. {target}"
+
+
+def tiles():
+    """Other tile shapes for the Triton kernel, on one batch."""
+    import triton
+
+    from cautious.density import fused
+
+    density, _, queries = problem()
+    batch, rows = density.space.encode(queries[: density.batch_size]), []
+    for (m, n, warps), stages in itertools.product(
+        [(128, 128, 4), (128, 128, 8), (256, 128, 8), (128, 256, 8)], (3, 4)
+    ):
+        with (
+            patch.dict(fused.TILE, BLOCK_QUERIES=m, BLOCK_ROWS=n),
+            patch.dict(fused.LAUNCH, num_warps=warps, num_stages=stages),
+        ):
+            try:
+                taken = f"{1000 * race({0: lambda: density.log_density(batch)}, 2)[0]:.1f}"
+            except triton.OutOfResources:
+                taken = "does not fit"
+        rows.append([f"{m} × {n}, {warps} warps, {stages} stages", taken])
+    return markdown_table([f"queries × rows, for {len(batch):,} queries", "ms"], rows)
+
+
+def extraction():
+    """With random weights, which cost the same time."""
+    network = timm.create_model(DEFAULT_BACKBONE, num_classes=0).eval()
+    for parameter in network.parameters():
+        parameter.detach().mul_(0.1)  # Untrained, its features would overflow.
+    with tempfile.TemporaryDirectory() as name:
+        folder, stores = Path(name), itertools.count()
+        save_file(network.state_dict(), folder / "weights.safetensors")
+        backbone = Backbone(
+            BackboneChoice(weights=folder / "weights.safetensors", device=DEVICE.type)
+        )
+        photos, network = write_jpegs(folder / "in", IMAGES, (500, 375)), network.to(DEVICE)
+
+        def stock(batch):
+            with torch.autocast(DEVICE.type):
+                return network(batch.to(DEVICE, non_blocking=True))
+
+        times = race(
+            {
+                "cautious, to the store": lambda: write_store(
+                    folder / str(next(stores)), read_source(photos), backbone
+                ),
+                "timm's loop under autocast, all cores decoding": lambda: stock_loop(
+                    photos, stock, 64
+                ),
+            },
+            1,
+        )
+    table = markdown_table(
+        ["Inception-v3, 500 × 375 JPEGs", "images a second"],
+        [[key, f"{IMAGES / taken:.0f}"] for key, taken in times.items()],
+    )
+    return f"{table}\n\nThe target is twice the stock loop."
+
+
+def main():
+    if not (REHEARSAL or torch.cuda.is_available()):
+        sys.exit("gpu-check needs a CUDA device, and torch sees none.")
+    path = Path(os.environ.get("OUT", "out"), "gpu-check.md")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    text, failed = f"# {'A rehearsal' if REHEARSAL else 'GPU check'}\n\n{machine()}\n", []
+    for step in [scoring, extraction] if REHEARSAL else [tests, scoring, extraction, tiles]:
+        try:
+            result = step() if time.monotonic() < DEADLINE else "Not run: out of time."
+        except Exception:  # The other steps are still worth their figures.
+            result = f"Failed:\n\n```\n{traceback.format_exc()}```"
+            failed.append(step.__name__)
+        print(section := f"\n## {step.__name__}\n\n{result}\n", flush=True)
+        path.write_text(text := text + section, encoding="utf-8")
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
+
+
+if __name__ == "__main__":
+    main()
