@@ -25,7 +25,10 @@ test: install
 	$(BIN)/mypy
 	$(BIN)/pytest
 
+# TorchCP's torchsort compiles against the torch that is already installed.
 bench: install
+	$(BIN)/python -m pip install --quiet --editable ".[bench]" wheel
+	$(BIN)/python -m pip install --quiet --no-build-isolation torchcp
 	$(BIN)/python -m benchmarks
 
 gpu-check:

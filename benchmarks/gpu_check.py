@@ -35,7 +35,7 @@ REHEARSAL = "--rehearse" in sys.argv
 DEVICE = torch.device("cpu" if REHEARSAL else "cuda")
 CLASSES, PER_CLASS, QUERIES, IMAGES = (4, 100, 64, 4) if REHEARSAL else (1000, 1281, 50_000, 4096)
 BANDWIDTH = 0.13
-DEADLINE = time.monotonic() + 420  # No step starts later.
+DEADLINE = time.monotonic() + 360  # No step starts later.
 
 
 def tests():

@@ -1,6 +1,7 @@
 """Reading rows from arrays, tensors and stores, without copying the whole of them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import Any, Self
 
@@ -91,6 +92,22 @@ def take(matrix: Matrix, index: Index, device: torch.device) -> Tensor:
     return rows
 
 
+def collect(batches: Iterable[Iterable[Tensor]], total: int) -> list[Tensor]:
+    """Joins each of a batch's tensors with its like from the others, to `total` rows.
+
+    Results are copied into place as they come. Kept as they are, small tensors would lie between
+    the batches' large temporaries, and the heap would grow by a temporary for every batch.
+    """
+    results: list[Tensor] = []
+    start = 0
+    for parts in map(list, batches):
+        results = results or [part.new_empty(total, *part.shape[1:]) for part in parts]
+        for result, part in zip(results, parts, strict=True):
+            result[start : start + len(part)] = part
+        start += len(parts[0])
+    return results
+
+
 def by_class(classes: np.ndarray, n_classes: int = 0) -> list[np.ndarray]:
     """For each class number, the positions in `classes` that hold it, in order."""
     ends = np.bincount(classes, minlength=n_classes).cumsum()
@@ -114,6 +131,11 @@ class Columns:
 
     def replace(self, **changes: Tensor) -> Self:
         return replace(self, **changes)  # type: ignore[type-var]
+
+    @classmethod
+    def collect(cls, parts: Iterable[Self], total: int) -> Self:
+        """`concat` for parts that are being computed; see `collect`."""
+        return cls(*collect((part.tensors().values() for part in parts), total))
 
     @classmethod
     def concat(cls, parts: list[Self]) -> Self:

@@ -66,6 +66,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except CautiousError as error:
             note(f"error: {error}")
             sys.exit(1)
+        except (MemoryError, RuntimeError) as error:
+            if "memory" not in f"{type(error).__name__} {error}".lower():
+                raise
+            note(f"error: out of memory ({cause(error)}); use less data, or another --device.")
+            sys.exit(1)
         except OSError as error:
             place = (
                 f": {os.fsdecode(error.filename)}"

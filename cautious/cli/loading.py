@@ -67,6 +67,8 @@ class Reader:
             chosen = choose(source)
         else:
             return found
+        if len(used := set(source.column(SPLIT)[chosen]) - {""}) == 1 and not chosen.all():
+            note(f"using the {used.pop()} split of {path}")
         return found.select(chosen)
 
     def features(self, found: FeatureSet | Source) -> FeatureSet:

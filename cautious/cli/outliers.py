@@ -55,7 +55,10 @@ def outliers(
     rows = joined(parts)
     result = survey(fitted, rows.features)
     figures, flagged = outlier_figures(result, fdr)
-    figures |= {"n_unreadable": len(parts[0].problems), "flagged": rows.paths[flagged].tolist()}
+    figures |= {
+        "n_unreadable": len(parts[0].problems),
+        "flagged": rows.source[flagged].paths().tolist(),
+    }
     if json:
         say_json(figures)
     else:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cautious.arrays import Columns
+from cautious.arrays import Columns, collect
 from cautious.density.rows import EMBEDDING_COLUMNS, Rows, squared_distances
 from cautious.progress import blocks
 
@@ -44,13 +44,13 @@ def copy_radii(queries: Rows, class_rows: Rows, share: float) -> Tensor:
     exact = queries.rounding()
     if not share or queries.values.shape[1] < EMBEDDING_COLUMNS:
         return exact
-    medians = [
-        distances.masked_fill_(distances <= exact[block, None], torch.nan).nanmedian(1).values
+    medians = (
+        [distances.masked_fill_(distances <= exact[block, None], torch.nan).nanmedian(1).values]
         for block, distances in distance_blocks(
             queries, class_rows[_spread(class_rows, _MEDIAN_ROWS)]
         )
-    ]
-    return torch.fmax(share * torch.cat(medians), exact)
+    )
+    return torch.fmax(share * collect(medians, len(queries))[0], exact)
 
 
 def is_discrete(sample: Tensor) -> bool:
@@ -91,11 +91,11 @@ def copy_weights(rows: Rows, leave_out: LeaveOut) -> Tensor:
     sample = _spread(rows, _COUNTED_ROWS)
     is_sampled = torch.zeros_like(leave_out.radii)
     is_sampled[sample] = 1
-    counts = []
+    counts = torch.empty_like(is_sampled)
     for block, distances in distance_blocks(rows, rows[sample]):
         grouped = same_group(leave_out.groups[block, None], leave_out.groups[sample])
-        counts.append(((distances <= leave_out.radii[block, None]) | grouped).sum(1))
-    others = (torch.cat(counts) - is_sampled).clamp_(min=0)
+        counts[block] = ((distances <= leave_out.radii[block, None]) | grouped).sum(1)
+    others = (counts - is_sampled).clamp_(min=0)
     return 1 / (1 + others * (len(rows) / is_sampled.sum()))
 
 

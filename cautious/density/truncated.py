@@ -134,9 +134,7 @@ class TruncatedSum:
 
 def _mean(rows: Rows) -> Rows:
     dtype = rows.float_dtype
-    parts = (
-        rows.scales[block].to(dtype) @ rows.values[block].to(dtype)
-        for block in blocks(len(rows), 256)
-    )
-    mean = torch.stack(list(parts)).sum(0, keepdim=True) / len(rows)
+    mean = rows.scales.new_zeros(1, rows.values.shape[1], dtype=dtype)
+    for block in blocks(len(rows), 256):
+        mean += rows.scales[block].to(dtype) @ rows.values[block].to(dtype) / len(rows)
     return round_rows(mean, wide=dtype == torch.float64).replace(norms=rows.norms.mean()[None])

@@ -9,13 +9,12 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
-from cautious.arrays import Matrix, to_numpy
+from cautious.arrays import Matrix, collect, to_numpy
 from cautious.conformal.assessment import RULES, Assessment
 from cautious.conformal.calibration import Calibration, Scored
 from cautious.conformal.draws import row_draws
@@ -243,19 +242,15 @@ class SetClassifier(ClassifierMixin, BaseEstimator, ABC):
 
     def _gather(self, x: Any, pick: Callable[[Assessment], Any]) -> Any:
         check_is_fitted(self, "calibration_")
-        rows, start = self._rows(x), 0
-        for batch in map(pick, self._assess(rows)):
-            if not start:
-                result = batch.new_empty(count_rows(rows), *batch.shape[1:])
-            result[start : start + len(batch)] = batch
-            start += len(batch)
+        rows = self._rows(x)
+        (result,) = collect(([pick(batch)] for batch in self._assess(rows)), count_rows(rows))
         return self._output(result, x)
 
     def _error_p(self, x: Any, rule: str, only_label: Any) -> tuple[np.ndarray, np.ndarray]:
         check_choice("rule", rule, RULES)
         only = self.class_number(only_label)
-        best, p = zip(*(batch.error_p(rule, only) for batch in self.assess(x)), strict=True)
-        return to_numpy(torch.cat(best)), to_numpy(torch.cat(p))
+        best, p = collect((batch.error_p(rule, only) for batch in self.assess(x)), count_rows(x))
+        return to_numpy(best), to_numpy(p)
 
     def _density(self) -> KernelDensity:
         check_is_fitted(self, "calibration_")

@@ -329,12 +329,11 @@ class CautiousClassifier(SetClassifier):
         self._adopt(*self._held_out(x, numbers, groups))
 
     def _record(self, panel: Panel) -> Record:
-        return Record.concat(
-            [
-                Record.of(self._from_density(log_density), panel.members.classes[block])
-                for block, log_density in panel.log_densities(self.density_)
-            ]
+        records = (
+            Record.of(self._from_density(log_density), panel.members.classes[block])
+            for block, log_density in panel.log_densities(self.density_)
         )
+        return Record.collect(records, len(panel))
 
     def _adopt(self, panel: Panel, record: Record) -> None:
         self.panel_ = panel

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cautious.arrays import Matrix, by_class
+from cautious.arrays import Matrix, by_class, collect
 from cautious.density.copies import LeaveOut, copy_weights, occur_in
 from cautious.density.kde import KernelDensity
 from cautious.density.rows import Rows
@@ -82,7 +82,8 @@ class Panel:
 
     def totals(self, density: KernelDensity) -> Tensor:
         """(n,) float64: log p̂(x)."""
-        return torch.cat([batch.logsumexp(1) for _, batch in self.log_densities(density)])
+        batches = ([batch.logsumexp(1)] for _, batch in self.log_densities(density))
+        return collect(batches, len(self))[0]
 
     def weights(self, density: KernelDensity) -> Tensor:
         """(n,) float64: 1/m for a row that is one of m copies, or in a group of m, in its class."""

@@ -194,14 +194,14 @@ class ConformalClassifier(SetClassifier):
         else:
             cluster = clusters(None, numbers, codes) if cluster is None else cluster
             weights = torch.from_numpy(cluster_weights(numbers, cluster))
-        records = [
+        records = (
             Record.of(
                 self._scored(self._slice(rows, block), None if totals is None else totals[block]),
                 torch.from_numpy(numbers[block]),
             )
             for block in blocks(len(y), self._batch_size(rows), "calibrating")
-        ]
-        record = Record.concat(records).to(CPU).replace(weights=weights)
+        )
+        record = Record.collect(records, len(y)).to(CPU).replace(weights=weights)
         self.calibration_ = Calibration(record, self.classes_, bool(codes.any()))
         if density is not None and len(stuck := self.classes_[self.thresholds_ <= 0]):
             warn(

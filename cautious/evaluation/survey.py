@@ -1,18 +1,20 @@
 """One scoring pass, reduced to a few numbers for each row, from which every figure follows."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from cautious.arrays import to_numpy
+from cautious.arrays import collect, to_numpy
 from cautious.conformal.assessment import Assessment, decide
 from cautious.conformal.levels import Alpha
 from cautious.conformal.ranks import rows_needed
 from cautious.conformal.rejection import Budget
 from cautious.conformal.shift import Shift
 from cautious.estimators.base import SetClassifier
+from cautious.estimators.inputs import count_rows
 
 ALPHAS = np.arange(1, 100) / 100
 
@@ -65,22 +67,28 @@ def survey(
     only = model.class_number(budget.only_label) if budget else None
     fewest = model.calibration_.ranks(model.per_class).units.min()
     alphas = ALPHAS[[rows_needed(level) <= fewest for level in ALPHAS.tolist()]]
-    parts, start, members = [], 0, np.zeros(len(alphas) + 1, dtype=np.int64)
-    for batch in model.assess(x):
-        size, device = len(batch.best), batch.best.device
-        known = np.full(size, -1) if truth is None else truth[start : start + size]
-        part = _reduce(batch, batch.sets(thresholds), torch.from_numpy(known).to(device))
-        if budget:
-            part["answers"], part["error_p"] = batch.error_p(budget.rule, only)
-        parts.append(
-            {name: to_numpy(values) for name, values in part.items() if values is not None}
-        )
-        admitted = batch.p[batch.p > alphas[0]]  # A label is in the set at every α below its p.
-        exits = torch.bucketize(admitted, torch.from_numpy(alphas).to(device))
-        members += to_numpy(exits.bincount(minlength=len(members)))
-        start += size
-    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    size_curve = members[:0:-1].cumsum()[::-1] / start
+    names: list[str] = []
+    total, members = count_rows(x), np.zeros(len(alphas) + 1, dtype=np.int64)
+    classes = torch.full([total], -1) if truth is None else torch.from_numpy(truth)
+
+    def reduced() -> Iterator[Iterable[torch.Tensor]]:
+        start = 0
+        for batch in model.assess(x):
+            known = classes[start : start + len(batch.best)].to(batch.best.device)
+            part = _reduce(batch, batch.sets(thresholds), known)
+            if batch.novelty_p is not None:
+                part["novelty_p"] = batch.novelty_p
+            if budget:
+                part["answers"], part["error_p"] = batch.error_p(budget.rule, only)
+            admitted = batch.p[batch.p > alphas[0]]  # A label is in the set at every α below its p.
+            exits = torch.bucketize(admitted, admitted.new_tensor(alphas))
+            members[:] += to_numpy(exits.bincount(minlength=len(members)))
+            names[:], start = part, start + len(known)
+            yield part.values()
+
+    results = collect(reduced(), total)
+    columns = dict(zip(names, map(to_numpy, results), strict=True))
+    size_curve = members[:0:-1].cumsum()[::-1] / total
     return Survey(
         model, model.alpha if alpha is None else alpha, budget, alphas, size_curve, **columns
     )
@@ -94,7 +102,7 @@ def _reduce(batch: Assessment, sets: torch.Tensor, truth: torch.Tensor) -> dict[
         "truth": truth,
         "best": batch.best,
         "place": torch.where(batch.best == truth, 0, ahead),
-        "packed_sets": np.packbits(to_numpy(sets), axis=1),
+        "packed_sets": torch.from_numpy(np.packbits(to_numpy(sets), axis=1)),
         "sizes": sizes,
         "covered": sets.gather(1, column)[:, 0] & known,
         "decisions": decide(sizes, batch.novel),
@@ -102,5 +110,4 @@ def _reduce(batch: Assessment, sets: torch.Tensor, truth: torch.Tensor) -> dict[
         "true_p": batch.p.gather(1, column)[:, 0] * known,
         "credibility": batch.credibility,
         "second_p": batch.second_p,
-        "novelty_p": batch.novelty_p,
     }

@@ -37,6 +37,7 @@ class Backbone:
 
         check_choice("precision", choice.precision, PRECISIONS)
         check_choice("resize", choice.resize or "crop", RESIZES)
+        self.precision = choice.precision
         self.device, like = pick_device(choice.device), choice.like
         name, weights = choice.name or (like.name if like else DEFAULT_BACKBONE), choice.weights
         if not weights and Path(name).is_file():

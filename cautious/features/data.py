@@ -12,6 +12,7 @@ from cautious.features.extraction import run
 from cautious.features.feature_set import FeatureSet
 from cautious.features.npz import read_npz
 from cautious.features.spec import BackboneSpec, with_backbone
+from cautious.sources import imagenet
 from cautious.sources.detect import Images, read_source
 from cautious.sources.source import Source
 
@@ -38,6 +39,11 @@ def extract(
     Images that cannot be read have no row; a warning and `unreadable` list them.
     """
     source = read_source(images, label)
+    if imagenet.mostly_training_images(source):
+        warn(
+            "these are ImageNet training images, which a pretrained backbone has seen; set the "
+            "thresholds on validation images (holdout=), or coverage is not guaranteed."
+        )
     name, like = (None, backbone) if isinstance(backbone, BackboneSpec) else (backbone, None)
     network = Backbone(BackboneChoice(name, weights, resize, precision, device, like))
     if output is None:

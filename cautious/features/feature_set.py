@@ -52,8 +52,8 @@ class FeatureSet:
 
     @cached_property
     def paths(self) -> np.ndarray:
-        """(n,) str objects."""
-        return self.source.paths()
+        """(n,) str."""
+        return self.source.paths().astype(str)
 
     @property
     def unreadable(self) -> list[Unreadable]:
@@ -93,5 +93,7 @@ def joined(parts: list[FeatureSet]) -> FeatureSet:
     features = with_backbone(np.concatenate([part.features for part in parts]), backbone)
     locations = objects([location for part in parts for location in locations_of(part.source)])
     return FeatureSet(
-        features, Source("", np.concatenate([part.paths for part in parts]), {}, locations), {}
+        features,
+        Source("", np.concatenate([part.source.paths() for part in parts]), {}, locations),
+        {},
     )

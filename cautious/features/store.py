@@ -28,7 +28,7 @@ from cautious.features.extraction import run
 from cautious.features.feature_set import FeatureSet
 from cautious.features.spec import BackboneSpec
 from cautious.sources.folder import is_clutter
-from cautious.sources.source import Member, Source, objects
+from cautious.sources.source import Member, Source, objects, texts
 from cautious.tensor_file import expect
 
 VERSION = 1
@@ -68,7 +68,7 @@ def open_store(path: Path) -> FeatureSet:
     if not (path / _INDEX).exists():
         raise CautiousError(f"the extraction into {path} has not finished; {_REMEDY}.")
     with tensor_file.reading(path / _INDEX, "feature index", VERSION, _REMEDY) as (index, tensors):
-        columns = {name: np.array(values, dtype=str) for name, values in index["columns"].items()}
+        columns = {name: texts(values) for name, values in index["columns"].items()}
         names = objects(index["names"])
         inputs = Source(
             index["root"],
@@ -81,14 +81,14 @@ def open_store(path: Path) -> FeatureSet:
         )
         problems = {int(position): reason for position, reason in index["problems"].items()}
         keys = tensors["keys"].numpy()
-        texts = [
+        words = [
             index["root"],
             index["origin"] or "",
             index["folder"] or "",
             *names,
             *index["class_names"].values(),
         ]
-        expect(all(isinstance(text, str) for text in texts), "its names are off")
+        expect(all(isinstance(text, str) for text in words), "its names are off")
         expect(all(0 <= position < len(keys) for position in problems), "its problems are off")
         expect(
             all(values.shape == keys.shape for values in [names, *columns.values()]),
@@ -119,7 +119,7 @@ def write_store(
     assert source.locations is not None
     with ExitStack() as stack:
         missing = np.empty(0, dtype=np.int64)
-        keys = _keys(source, backbone.spec) if world.leads else missing
+        keys = _keys(source, backbone) if world.leads else missing
         if world.leads:
             stack.enter_context(_locked(path))
             if not overwrite:
@@ -254,10 +254,13 @@ def _read_shard(file: Path) -> tuple[np.ndarray, np.ndarray]:
     return keys, rows
 
 
-def _keys(source: Source, backbone: BackboneSpec) -> np.ndarray:
+def _keys(source: Source, backbone: Backbone) -> np.ndarray:
     """(n,) int64."""
     assert source.locations is not None
-    seed = xxh3_64_intdigest(f"{backbone.digest} {asdict(backbone.transform)}".encode())
+    spec = backbone.spec
+    seed = xxh3_64_intdigest(
+        f"{spec.digest} {asdict(spec.transform)} {backbone.precision}".encode()
+    )
     keys = np.empty(len(source), dtype=np.uint64)
     for position, (name, location) in enumerate(zip(source.names, source.locations, strict=True)):
         stamp: object = uuid4()  # An image in memory, or a missing file, is always new.

@@ -52,9 +52,7 @@ class Source:
         **columns: Sequence[str],
     ) -> "Source":
         """Columns without any value are dropped."""
-        filled = {
-            name: np.array(values, dtype=str) for name, values in columns.items() if any(values)
-        }
+        filled = {name: texts(values) for name, values in columns.items() if any(values)}
         return cls(root, objects(names), filled, objects(locations))
 
     def __len__(self) -> int:
@@ -106,6 +104,13 @@ class Source:
 def column_key(name: str) -> str:
     """A header without its letter case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name).casefold()
+
+
+def texts(values: Sequence[str]) -> np.ndarray:
+    """NumPy's strings are all as wide as the widest, so a column with a long one holds objects."""
+    return (
+        np.array(values, dtype=str) if max(map(len, values), default=0) <= 100 else objects(values)
+    )
 
 
 def objects(values: Sequence[object]) -> np.ndarray:
