@@ -14,7 +14,7 @@ import torch
 def machine():
     cpu = torch.cpu.get_capabilities()
     extras = [name for name in ("avx512_vnni", "avx512_bf16", "amx_int8") if cpu.get(name)]
-    parts = [f"{torch.get_num_threads()} cores of an {cpu['cpu_name']} ({', '.join(extras)})"]
+    parts = [f"{cpu['num_logical_cores']} cores of an {cpu['cpu_name']} ({', '.join(extras)})"]
     if torch.cuda.is_available():
         parts.append(torch.cuda.get_device_name())
     return ", ".join([*parts, f"torch {torch.__version__.partition('+')[0]}"])

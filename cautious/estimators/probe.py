@@ -26,7 +26,11 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
 
     def fit(self, x: Any, y: Any) -> Self:
         self.normalize_ = as_matrix(x).shape[1] >= EMBEDDING_COLUMNS
-        return self._copy(LogisticRegression(C=self.C, max_iter=1000).fit(self._scaled(x), y))
+        rows = self._scaled(x)
+        mean = rows.mean(0)  # Centred rows give the same model in far fewer steps.
+        self._copy(LogisticRegression(C=self.C, max_iter=1000).fit(rows - mean, y))
+        self.intercept_ -= self.coef_ @ mean
+        return self
 
     @classmethod
     def of(cls, regression: LogisticRegression) -> "LinearProbe":
