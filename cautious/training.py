@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cautious.density.copies import NEAR_COPY
 from cautious.errors import CautiousError, check_share, listing, warn
 from cautious.estimators.inputs import as_groups
 from cautious.estimators.split import clusters, set_aside
@@ -20,6 +21,7 @@ class Recipe:
     holdout_fraction: float | None = None
     leave_one_out: bool = False  # Thresholds from the training rows, even beside a val split.
     seed: int = 0
+    near_copies: float = NEAR_COPY
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def part(data: FeatureSet, fraction: Any, recipe: Recipe) -> tuple[FeatureSet, F
     """The rest, and a seeded `fraction` of each class, with near-copies and groups kept whole."""
     x, y, groups = arguments(data, recipe.groups)
     classes = np.unique(y, return_inverse=True)[1]
-    cluster = clusters(x, classes, as_groups(groups, len(y)))
+    cluster = clusters(x, classes, as_groups(groups, len(y)), recipe.near_copies)
     aside = set_aside(
         classes, cluster, check_share("holdout fraction", fraction), recipe.seed % 2**32
     )

@@ -1,4 +1,4 @@
-"""The manual's examples run as written, on a tiny default backbone."""
+"""The manual's examples run as written, on a small default backbone."""
 
 import re
 import shlex
@@ -17,9 +17,9 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.stem)
-def test_examples(page, photos, tiny, cli, tmp_path, monkeypatch):
+def test_examples(page, photos, cli, tmp_path, monkeypatch):
     create = weights.create_network
-    monkeypatch.setattr(weights, "create_network", lambda *_: create(*tiny.values()))
+    monkeypatch.setattr(weights, "create_network", lambda *_: create("resnet18.a1_in1k", None))
     monkeypatch.chdir(tmp_path)
     shutil.copytree(shutil.copytree(photos, tmp_path / "photos") / "test" / "red", "photos/new")
     names = {}

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -86,6 +87,8 @@ def calibrate(
     }
     settings = {name: value for name, value in given.items() if value is not None}
     recipe = training.Recipe(groups, test_fraction, holdout_fraction, leave_one_out, seed)
+    if near_copies is not None:
+        recipe = replace(recipe, near_copies=near_copies)
     choice = BackboneChoice(backbone, weights, resize, precision, device)
     levels, test = (alpha, class_alpha, pooled, novelty_level), None
 

@@ -75,4 +75,6 @@ def check_sizes(
         ways.append("share one threshold with --pooled (per_class=False)")
         if (rows[shown] < needed[shown]).all():
             ways.append(f"leave such classes out with --min-class-size {needed[shown].max()}")
+    if (units[shown] < rows[shown]).any() and not grouped:
+        ways.append("if similar rows are no copies, pass --near-copies 0 (near_copies=0)")
     raise CautiousError(f"{problem}. {', or '.join(ways)}.")

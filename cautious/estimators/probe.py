@@ -27,7 +27,7 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
     def fit(self, x: Any, y: Any) -> Self:
         self.normalize_ = as_matrix(x).shape[1] >= EMBEDDING_COLUMNS
         rows = self._scaled(x)
-        mean = rows.mean(0)  # Centred rows give the same model in far fewer steps.
+        mean = rows.mean(0)  # Centred rows give the same model in fewer steps.
         self._copy(LogisticRegression(C=self.C, max_iter=1000).fit(rows - mean, y))
         self.intercept_ -= self.coef_ @ mean
         return self

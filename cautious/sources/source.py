@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL.Image import Image
 
-from cautious.errors import CautiousError, listing
+from cautious.errors import CautiousError, listing, warn
 
 LABEL, SPLIT, SUBFOLDERS = "label", "split", "subfolders"
 TRAINED = "trained on"  # Not "" for an image that the backbone was trained on.
@@ -94,7 +95,9 @@ class Source:
                 f"the data has no {name!r} to group by, only {listing(self.columns) or 'paths'}; "
                 "name a table's column, or subfolders for class/group/image."
             )
-        return {column_key(key): values for key, values in self.columns.items()}[column_key(name)]
+        groups = {column_key(key): values for key, values in self.columns.items()}[column_key(name)]
+        note_case_twins(groups.tolist(), "groups")
+        return groups
 
     def labelled(self) -> np.ndarray:
         """(n,) bool."""
@@ -104,6 +107,17 @@ class Source:
 def column_key(name: str) -> str:
     """A header without its letter case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name).casefold()
+
+
+def note_case_twins(names: Sequence[object], what: str) -> None:
+    """`A` and `a` may be two letters or a slip of the hand, so they stay apart, and it is said."""
+    distinct = sorted(set(map(str, names)))
+    spellings = Counter(name.casefold() for name in distinct)
+    if twins := [repr(name) for name in distinct if spellings[name.casefold()] > 1]:
+        warn(
+            f"the {what} {listing(twins)} differ only in letter case and are kept apart; "
+            "spell them alike if they are one."
+        )
 
 
 def texts(values: Sequence[str]) -> np.ndarray:

@@ -10,7 +10,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from cautious.errors import CautiousError, cause, listing
-from cautious.sources.source import LABEL, SPLIT, SPLIT_NAMES, Source, column_key
+from cautious.sources.source import LABEL, SPLIT, SPLIT_NAMES, Source, column_key, note_case_twins
 from cautious.text import read_text
 
 SUFFIXES = (".csv", ".tsv", ".txt")
@@ -79,12 +79,18 @@ def read_image_table(path: Path, label: str | None = None) -> Source:
             f"{path} has the columns {listing(columns)}; name the one with the labels with --label."
         )
     if found:
-        columns[LABEL] = [normalize("NFC", cell) for cell in columns.pop(found[0])]
+        columns[LABEL] = columns.pop(found[0])
         for line, cell in zip(table.lines, columns[LABEL], strict=True):
             if "\n" in cell:
                 raise CautiousError(
                     f"{path}, line {line}, has a label of several lines; check its quotes."
                 )
+    # Spaces and accents that look the same are the same.
+    columns = {
+        key: [" ".join(normalize("NFC", cell).split()) for cell in values]
+        for key, values in columns.items()
+    }
+    note_case_twins(columns.get(LABEL, []), "labels")
     if SPLIT in columns:
         columns[SPLIT] = [SPLIT_NAMES.get(cell.lower(), cell) for cell in columns[SPLIT]]
     names = [cell.replace("\\", "/") for cell in cells]

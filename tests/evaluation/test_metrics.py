@@ -61,6 +61,13 @@ def test_seen_rows_are_not_counted(model):
         evaluate(model, *TRAIN)
 
 
+def test_new_rows_of_a_dense_class_are_not_taken_for_seen_ones():
+    rng = np.random.default_rng(0)
+    x = 3 + rng.normal(size=(4000, 4)) @ rng.normal(size=(4, 64))
+    y = np.zeros(2000, dtype=int)
+    assert CautiousClassifier().fit(x[:2000], y).seen(x[2000:], y).mean() < 0.01
+
+
 def test_other_classes_are_reported_apart(model):
     figures = evaluate(
         model, np.concatenate([X, BLOBS.outliers(10)]), np.concatenate([Y, [99] * 10])

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cautious import CautiousError
+from cautious import CautiousError, CautiousWarning
 from cautious.sources.detect import read_source
 
 CLEAN = "path,label,person\na/1.jpg,007,Zoë\na/2.jpg,NA,\nb/3.jpg,café au lait,Al\n"
@@ -12,6 +12,7 @@ SAVED = {
     "byte order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "Windows": CLEAN.replace("\n", "\r\n").replace("/", "\\").encode("cp1252"),
+    "no-break spaces": CLEAN.replace(" ", "\xa0").encode(),
     "old Mac": CLEAN.replace("\n", "\r").encode(),
     "semicolons": ("sep=;\n" + CLEAN.replace(",", ";")).encode(),
     "title and empty rows": (
@@ -47,6 +48,11 @@ def test_as_people_save_it(tmp_path, form):
     }
 
 
+def test_labels_that_differ_only_in_case_are_pointed_out(tmp_path):
+    with pytest.warns(CautiousWarning, match="'Cat', 'cat' differ only in letter case"):
+        read(tmp_path, b"path,label\na.jpg,cat\nb.jpg,Cat\n")
+
+
 def test_another_column_as_the_label(tmp_path):
     assert read(tmp_path, CLEAN.encode(), "Person").column("label").tolist() == ["Zoë", "", "Al"]
 
@@ -67,6 +73,7 @@ def test_what_is_ambiguous_is_named(tmp_path, content, message):
         read(tmp_path, content.encode())
 
 
+@pytest.mark.filterwarnings("ignore:the labels")
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(
     st.lists(
