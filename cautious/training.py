@@ -1,6 +1,7 @@
 """From a labelled `FeatureSet` to a calibrated model: which rows fit, calibrate and test it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -120,11 +121,11 @@ def recalibrate(model: Any, holdout: FeatureSet, recipe: Recipe) -> None:
 
 
 def class_rows(source: Source, label: str) -> np.ndarray:
-    """(n,) bool: the rows labelled `label`; or all, if they are not sorted into classes."""
+    """(n,) bool: the rows labelled `label`; or all, in a folder of that name or of one class."""
     labels = source.column(LABEL).astype(str)
     if (labels == label).any():
         return labels == label
-    if len(others := np.unique(labels)) > 1:
+    if len(others := np.unique(labels)) > 1 and Path(source.root).name != label:
         raise CautiousError(
             f"the data holds several classes ({listing(filter(None, others), 3)}) and none is "
             f"{label!r}; correct the label, or put the new class's images in a folder of that name."

@@ -122,7 +122,8 @@ def test_subfolders_as_groups(cli, tiny_flags, tmp_path):
 
 def test_classes(cli, model_path, photos, tmp_path):
     model = shutil.copy(model_path, tmp_path / "model")
-    yellow = write_photos(tmp_path / "new", 30, colours={"yellow": (220, 220, 30)})
+    shades = {"yellow/pale": (230, 230, 60), "yellow/deep": (210, 210, 20)}
+    yellow = write_photos(tmp_path / "new", 15, colours=shades)
     assert cli("evaluate", model, photos / "test", "--json").json["other_classes"] == {}
     cli("classes", "add", model, "yellow", yellow / "yellow")
     cli("classes", "remove", model, "green")
