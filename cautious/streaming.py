@@ -9,7 +9,7 @@ from cautious.conformal.rejection import Budget
 from cautious.distributed import ALONE, World
 from cautious.estimators.base import SetClassifier
 from cautious.estimators.prediction import Prediction, Proposal, settle
-from cautious.features.feature_set import FeatureSet
+from cautious.features.feature_set import FeatureSet, inputs_of
 from cautious.progress import blocks
 from cautious.sources.source import Source
 
@@ -28,7 +28,7 @@ def outcomes(
     world: World = ALONE,
 ) -> Iterator[Outcome]:
     """One for each input, in order. Every process must run it; the leader gets the results."""
-    total = len(found.inputs if isinstance(found, FeatureSet) else found)
+    total = len(inputs_of(found))
     size = world.size * (_PART_ROWS if isinstance(found, FeatureSet) else _PART_IMAGES)
     waiting: deque[tuple[str, str | None]] = deque()
 

@@ -73,8 +73,7 @@ def divide(
     if recipe.test_fraction is not None:
         data, test = part(data, check_share("test fraction", recipe.test_fraction), recipe)
     if holdout is not None:
-        holdout = _untrained(holdout)
-        holdout = part(holdout, fraction, recipe)[1] if fraction not in (None, 1) else holdout
+        holdout = _share_of(holdout, fraction, recipe)
     elif fraction is not None and not recipe.leave_one_out:
         data, holdout = part(data, fraction, recipe)
     return Division(data, holdout, test)
@@ -113,9 +112,7 @@ def fit(model: Any, division: Division, recipe: Recipe) -> None:
 
 
 def recalibrate(model: Any, holdout: FeatureSet, recipe: Recipe) -> None:
-    holdout = _untrained(holdout)
-    if recipe.holdout_fraction not in (None, 1):
-        holdout = part(holdout, recipe.holdout_fraction, recipe)[1]
+    holdout = _share_of(holdout, recipe.holdout_fraction, recipe)
     model.calibrate(*arguments(holdout, recipe.groups))
     model.caveat_ = caveat(holdout)
 
@@ -158,6 +155,12 @@ def holdout_arguments(
     data: FeatureSet, groups: str | None
 ) -> tuple[Any, np.ndarray, np.ndarray | None]:
     return data.features, labels_of(data.source), _groups_if_any(data, groups)
+
+
+def _share_of(holdout: FeatureSet, fraction: float | None, recipe: Recipe) -> FeatureSet:
+    """The rows of a holdout that set the thresholds."""
+    holdout = _untrained(holdout)
+    return holdout if fraction in (None, 1) else part(holdout, fraction, recipe)[1]
 
 
 def _untrained(holdout: FeatureSet) -> FeatureSet:

@@ -71,7 +71,7 @@ def calibrate(
     from cautious.estimators import model_file
     from cautious.evaluation.metrics import evaluate
     from cautious.features.backbone import BackboneChoice
-    from cautious.features.feature_set import FeatureSet
+    from cautious.features.feature_set import FeatureSet, inputs_of
     from cautious.sources.source import VAL
 
     model_file.check_output(output, overwrite)
@@ -108,7 +108,7 @@ def calibrate(
         model = _new_model(probe, settings | {"device": device, "random_state": seed})
         reader = Reader(choice, label)
         found = reader.find(data)
-        source = found.inputs if isinstance(found, FeatureSet) else found
+        source = inputs_of(found)
         chosen = training.fitting_rows(source)
         rows = listed(reader.features(found.select(chosen)))
         if isinstance(found, FeatureSet):

@@ -1,6 +1,6 @@
 """From a command's arguments to its model and its data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from cautious.cli.output import note
+from cautious.conformal.levels import by_label
 from cautious.conformal.rejection import Budget
 from cautious.errors import CautiousError, check_share, listing
 from cautious.estimators.inputs import known_numbers
 from cautious.features.backbone import Backbone, BackboneChoice
 from cautious.features.data import holds_features, in_memory, read_features
-from cautious.features.feature_set import FeatureSet
+from cautious.features.feature_set import FeatureSet, inputs_of
 from cautious.features.spec import BackboneSpec
 from cautious.features.store import check_readable
 from cautious.sources.detect import read_source
@@ -55,7 +56,7 @@ class Reader:
     def find(self, path: Path, choose: Chooser | None = None) -> FeatureSet | Source:
         """The inputs of `--split`, or else those that `choose` picks, with no image decoded yet."""
         found = read_features(path) if holds_features(path) else read_source(path, self.label)
-        source = found.inputs if isinstance(found, FeatureSet) else found
+        source = inputs_of(found)
         if self.split is not None:
             chosen = source.column(SPLIT) == SPLIT_NAMES.get(self.split.lower(), self.split)
             if not chosen.any():
@@ -98,12 +99,7 @@ def adjust(
     if alpha is not None:
         model.alpha = check_share("alpha", alpha)
     if class_alpha:
-        names = labels.tolist()
-        levels = (
-            dict(model.alpha)
-            if isinstance(model.alpha, Mapping)
-            else dict.fromkeys(names, model.alpha)
-        )
+        names, levels = labels.tolist(), by_label(model.alpha, labels)
         for entry in class_alpha:
             label, _, value = entry.rpartition("=")
             if not label:

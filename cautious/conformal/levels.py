@@ -12,6 +12,11 @@ from cautious.errors import CautiousError, check_share, listing, warn
 Alpha = float | Mapping[Any, float]
 
 
+def by_label(alpha: Alpha, labels: np.ndarray) -> dict[Any, float]:
+    """`alpha` as a new {label: α}."""
+    return dict(alpha) if isinstance(alpha, Mapping) else dict.fromkeys(labels.tolist(), alpha)
+
+
 def class_alphas(alpha: Alpha, labels: np.ndarray, per_class: bool = True) -> np.ndarray:
     """(n_classes,) float64 from one α or from {label: α}."""
     if not isinstance(alpha, Mapping):

@@ -1,7 +1,6 @@
 """The classifier of "Cautious Deep Learning": a density and a conformal threshold per class."""
 
 import math
-from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from cautious.arrays import Matrix, Subset, take
 from cautious.conformal.calibration import Calibration, Record, Scored
-from cautious.conformal.levels import Alpha, check_sizes, class_alphas
+from cautious.conformal.levels import Alpha, by_label, check_sizes, class_alphas
 from cautious.conformal.ranks import rows_needed
 from cautious.conformal.scores import contrast
 from cautious.density.copies import NEAR_COPY
@@ -279,10 +278,7 @@ class CautiousClassifier(SetClassifier):
                 f"{self.classes_.tolist()[0]!r}; give a label of that kind."
             )
         if alpha is not None:
-            levels = self.alpha
-            if not isinstance(levels, Mapping):
-                levels = dict.fromkeys(self.classes_.tolist(), levels)
-            self.alpha = {**levels, label: alpha}
+            self.alpha = by_label(self.alpha, self.classes_) | {label: alpha}
         self.left_out_classes_ = [old for old in self.left_out_classes_ if old != label]
         self.classes_ = np.sort(np.concatenate([self.classes_, new]))
         return int(np.searchsorted(self.classes_, new[0]))

@@ -81,6 +81,11 @@ class FeatureSet:
         return FeatureSet(Subset(self.features, np.flatnonzero(chosen)), self.source[chosen], {})
 
 
+def inputs_of(found: FeatureSet | Source) -> Source:
+    """All inputs, whether or not their features have been extracted."""
+    return found.inputs if isinstance(found, FeatureSet) else found
+
+
 def joined(parts: list[FeatureSet]) -> FeatureSet:
     """The readable rows of `parts`, one after another, without their columns."""
     if len(parts) == 1:
