@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 import torch
 
-from cautious import CautiousClassifier, CautiousError, load, read_features, tensor_file
+from cautious import CautiousClassifier, CautiousError, extract, load, read_features, tensor_file
 from cautious.estimators import model_file
 from cautious.features import store
-from tests.support import Blobs
+from tests.support import COLOURS, Blobs, picture
 
 SAVED = Path(__file__).parent / "saved"
 V1 = SAVED / "v1"
@@ -30,6 +30,7 @@ def test_the_current_versions_have_saved_files():
     sorted(SAVED.glob("*/*.safetensors")),
     ids=lambda path: f"{path.parent.name}-{path.stem}",
 )
+@pytest.mark.filterwarnings("ignore:.*guaranteed only to")
 def test_saved_models_and_stores_give_their_recorded_answers(path):
     if path.stem == "truncated":
         pytest.importorskip("faiss")
@@ -43,6 +44,18 @@ def test_saved_models_and_stores_give_their_recorded_answers(path):
         else data.features
     )
     np.testing.assert_allclose(model.predict_p(x, smooth=True), expected[path.stem], atol=1e-9)
+    for level, sets in json.loads((path.parent / "sets.json").read_text())[path.stem].items():
+        alpha, thresholds = level.split()
+        model.set_params(alpha=float(alpha), per_class=thresholds == "per-class")
+        assert "".join(map(str, model.predict_set(x).astype(int).ravel())) == sets
+
+
+def test_a_saved_backbone_gives_its_recorded_features():
+    images = [picture(colour, 0) for colour in COLOURS.values()]
+    backbone = str(V1 / "backbone" / "trained.safetensors")
+    features = extract(images, backbone=backbone, precision="float32").features
+    expected = json.loads((V1 / "backbone" / "expected.json").read_text())
+    np.testing.assert_allclose(features, expected, atol=2e-3, rtol=2e-3)
 
 
 @pytest.mark.parametrize(
