@@ -8,7 +8,7 @@ from torchcp.classification.score import LAC
 
 from benchmarks.timing import race, seconds
 from cautious import ConformalClassifier
-from cautious.text import markdown_table
+from cautious._base.text import markdown_table
 
 ROWS, CLASSES, CREPES_ROWS = 25_000, 1000, 2500
 

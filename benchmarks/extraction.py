@@ -13,11 +13,11 @@ from benchmarks.data import DATA, coverage
 from benchmarks.loops import stock_loop, write_jpegs
 from benchmarks.timing import race
 from cautious import CautiousClassifier, extract
-from cautious.features.backbone import Backbone, BackboneChoice
+from cautious._base.text import markdown_table
+from cautious.features.encoder import BackboneChoice, Encoder
 from cautious.features.spec import DEFAULT_BACKBONE
 from cautious.features.store import write_store
 from cautious.sources.detect import read_source
-from cautious.text import markdown_table
 
 PHOTOS = {"500 × 375": ((500, 375), 320), "4,032 × 3,024": ((4032, 3024), 48)}
 
@@ -56,7 +56,7 @@ def networks(folder):
 
 
 def speed(folder):
-    backbone, others, rates = Backbone(BackboneChoice(device="cpu")), networks(folder), {}
+    backbone, others, rates = Encoder(BackboneChoice(device="cpu")), networks(folder), {}
     for name, (size, count) in PHOTOS.items():
         photos = write_jpegs(folder / name, count, size)
 

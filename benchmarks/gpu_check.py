@@ -22,14 +22,14 @@ from safetensors.torch import save_file
 from benchmarks import peers
 from benchmarks.loops import stock_loop, write_jpegs
 from benchmarks.timing import machine, race
+from cautious._base.progress import blocks
+from cautious._base.text import markdown_table
 from cautious.density.kde import KernelDensity
 from cautious.density.rows import Space, unit_length
-from cautious.features.backbone import Backbone, BackboneChoice
+from cautious.features.encoder import BackboneChoice, Encoder
 from cautious.features.spec import DEFAULT_BACKBONE
 from cautious.features.store import write_store
-from cautious.progress import blocks
 from cautious.sources.detect import read_source
-from cautious.text import markdown_table
 
 REHEARSAL = "--rehearse" in sys.argv
 DEVICE = torch.device("cpu" if REHEARSAL else "cuda")
@@ -129,7 +129,7 @@ def extraction():
     with tempfile.TemporaryDirectory() as name:
         folder, stores = Path(name), itertools.count()
         save_file(network.state_dict(), folder / "weights.safetensors")
-        backbone = Backbone(
+        backbone = Encoder(
             BackboneChoice(weights=folder / "weights.safetensors", device=DEVICE.type)
         )
         photos, network = write_jpegs(folder / "in", IMAGES, (500, 375)), network.to(DEVICE)

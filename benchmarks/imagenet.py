@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.data import Synthetic
 from benchmarks.timing import command, race
 from cautious import load, read_features
-from cautious.text import markdown_table
+from cautious._base.text import markdown_table
 
 TRAIN, VAL, CLASSES = 1_281_167, 50_000, 1000
 CONFIG = Path(__file__).parents[1] / "configs" / "imagenet.yaml"

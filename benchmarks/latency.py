@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.data import DATA
 from benchmarks.timing import command, process, race
-from cautious.text import markdown_table
+from cautious._base.text import markdown_table
 
 BARE = """
 import sys, timm, torch

@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.data import coverage, features, real_sets
 from cautious import CautiousClassifier, ConformalClassifier, LinearProbe
-from cautious.text import markdown_table
+from cautious._base.text import markdown_table
 
 MODELS = {
     "default (`contrast`)": lambda seed: CautiousClassifier(),

@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.data import Synthetic
 from benchmarks.timing import command, seconds
 from cautious import CautiousClassifier, evaluate, load, read_features, write_report
-from cautious.text import markdown_table
+from cautious._base.text import markdown_table
 
 # Rows, classes, and the share of the rows in the first class if they are unequal.
 CASES = [

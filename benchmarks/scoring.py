@@ -8,8 +8,8 @@ from benchmarks import peers
 from benchmarks.data import Synthetic
 from benchmarks.timing import race
 from cautious import CautiousClassifier
+from cautious._base.text import markdown_table
 from cautious.density.rows import unit_length
-from cautious.text import markdown_table
 
 
 def run():

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cautious._base.errors import CautiousError, CautiousWarning
     from cautious.conformal.rejection import Budget, singleton_error
-    from cautious.errors import CautiousError, CautiousWarning
     from cautious.estimators.kde_classifier import CautiousClassifier
     from cautious.estimators.model_file import load
     from cautious.estimators.probe import LinearProbe
@@ -34,8 +34,8 @@ __all__ = [
 _HOMES = {
     "Budget": "conformal.rejection",
     "CautiousClassifier": "estimators.kde_classifier",
-    "CautiousError": "errors",
-    "CautiousWarning": "errors",
+    "CautiousError": "_base.errors",
+    "CautiousWarning": "_base.errors",
     "ConformalClassifier": "estimators.wrapper",
     "LinearProbe": "estimators.probe",
     "evaluate": "evaluation.metrics",

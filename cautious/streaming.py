@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from cautious._base.distributed import ALONE, World
+from cautious._base.progress import blocks
 from cautious.conformal.rejection import Budget
-from cautious.distributed import ALONE, World
 from cautious.estimators.base import SetClassifier
 from cautious.estimators.prediction import Prediction, Proposal, settle
 from cautious.features.feature_set import FeatureSet, inputs_of
-from cautious.progress import blocks
 from cautious.sources.source import Source
 
 Outcome = tuple[str, Prediction | str]  # A path, and its prediction or why it cannot be read.

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from cautious._base.errors import CautiousError, check_share, listing, warn
 from cautious.density.copies import NEAR_COPY
-from cautious.errors import CautiousError, check_share, listing, warn
 from cautious.estimators.inputs import as_groups
 from cautious.estimators.split import clusters, set_aside
 from cautious.features.feature_set import FeatureSet

@@ -17,8 +17,8 @@ from cautious import (
     extract,
     load,
 )
+from cautious.features.training import Schedule, train_backbone
 from cautious.sources.detect import read_source
-from cautious.train_backbone import Schedule, train_backbone
 from tests.conftest import ROOT
 from tests.support import picture
 

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 import torch
 
-from cautious import CautiousClassifier, CautiousError, extract, load, read_features, tensor_file
+from cautious import CautiousClassifier, CautiousError, extract, load, read_features
+from cautious._base import tensor_file
 from cautious.estimators import model_file
 from cautious.features import store
 from tests.support import COLOURS, Blobs, picture

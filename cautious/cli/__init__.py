@@ -10,6 +10,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
+from cautious._base.errors import CautiousError, CautiousWarning, cause
 from cautious.cli import (
     calibrate,
     classes,
@@ -22,7 +23,6 @@ from cautious.cli import (
     train_backbone,
 )
 from cautious.cli.output import note
-from cautious.errors import CautiousError, CautiousWarning, cause
 
 
 class _Commands(TyperGroup):

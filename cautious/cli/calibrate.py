@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from cautious._base.errors import CautiousError, listing
 from cautious.cli import options
 from cautious.cli.output import say, say_classes, say_doubts, say_evaluation
-from cautious.errors import CautiousError, listing
 
 _SWITCH = {"auto": "auto", "true": True, "yes": True, "false": False, "no": False}
 
@@ -66,11 +66,11 @@ def calibrate(
     import numpy as np
 
     from cautious import training
+    from cautious._base.errors import check_share
     from cautious.cli.loading import Reader, adjust, listed
-    from cautious.errors import check_share
     from cautious.estimators import model_file
     from cautious.evaluation.metrics import evaluate
-    from cautious.features.backbone import BackboneChoice
+    from cautious.features.encoder import BackboneChoice
     from cautious.features.feature_set import FeatureSet, inputs_of
     from cautious.sources.source import VAL
 

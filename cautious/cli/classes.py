@@ -43,7 +43,7 @@ def add(
     """Add a class from DATA: the rows with that label if there are any, else all of them."""
     from cautious import load, training
     from cautious.cli.loading import Reader
-    from cautious.features.backbone import BackboneChoice
+    from cautious.features.encoder import BackboneChoice
 
     fitted = load(model, device)
     reader = Reader.like(

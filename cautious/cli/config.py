@@ -8,8 +8,8 @@ from typing import Any
 import typer
 import yaml
 
-from cautious.errors import CautiousError
-from cautious.text import read_text
+from cautious._base.errors import CautiousError
+from cautious._base.text import read_text
 
 _MAX_BYTES = 8 << 20
 _NOTHING = ("", "~", "null", "Null", "NULL")

@@ -21,7 +21,7 @@ def demo(
     from cautious.cli.loading import Reader, reporter
     from cautious.evaluation.metrics import evaluation, unlabelled_figures
     from cautious.evaluation.survey import survey
-    from cautious.features.backbone import BackboneChoice
+    from cautious.features.encoder import BackboneChoice
     from cautious.sources import generated
 
     reader, digits = Reader(BackboneChoice(backbone, device=device)), generated.digits()

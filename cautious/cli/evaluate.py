@@ -35,7 +35,7 @@ def evaluate(
     """Measure coverage and set sizes on labelled data: its test split, else val, else all of it."""
     from cautious.cli.loading import Reader, budget_of, open_model, reporter
     from cautious.evaluation.metrics import evaluation
-    from cautious.features.backbone import BackboneChoice
+    from cautious.features.encoder import BackboneChoice
     from cautious.sources.source import TEST, VAL
     from cautious.training import labels_of, split_for
 

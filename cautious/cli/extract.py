@@ -3,9 +3,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from cautious._base.errors import CautiousError
 from cautious.cli import options
 from cautious.cli.output import say
-from cautious.errors import CautiousError
 
 
 def extract(
@@ -22,10 +22,10 @@ def extract(
     config: options.Config = None,
 ) -> None:
     """Turn images into a feature store. Run it again to resume, or to take in changed images."""
+    from cautious._base.distributed import joined
     from cautious.cli.loading import Reader, listed
-    from cautious.distributed import joined
     from cautious.features import store
-    from cautious.features.backbone import BackboneChoice
+    from cautious.features.encoder import BackboneChoice
     from cautious.sources.source import Source
 
     store.check_output(output)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from cautious._base.errors import CautiousError, check_share, listing
 from cautious.cli.output import note
 from cautious.conformal.levels import by_label
 from cautious.conformal.rejection import Budget
-from cautious.errors import CautiousError, check_share, listing
 from cautious.estimators.inputs import known_numbers
-from cautious.features.backbone import Backbone, BackboneChoice
 from cautious.features.data import holds_features, in_memory, read_features
+from cautious.features.encoder import BackboneChoice, Encoder
 from cautious.features.feature_set import FeatureSet, inputs_of
 from cautious.features.spec import BackboneSpec
 from cautious.features.store import check_readable
@@ -45,13 +45,13 @@ class Reader:
         return cls(replace(choice, like=spec), label, split, spec is None)
 
     @cached_property
-    def backbone(self) -> Backbone:
+    def backbone(self) -> Encoder:
         if self.needs_name and not self.choice.name:
             raise CautiousError(
                 "the model was fitted on features of unknown origin, so it cannot take images; "
                 "give features, or name the backbone that made them with --backbone."
             )
-        return Backbone(self.choice)
+        return Encoder(self.choice)
 
     def find(self, path: Path, choose: Chooser | None = None) -> FeatureSet | Source:
         """The inputs of `--split`, or else those that `choose` picks, with no image decoded yet."""

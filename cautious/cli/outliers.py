@@ -3,9 +3,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from cautious._base.errors import CautiousError, check_share
 from cautious.cli import options
 from cautious.cli.output import fdr_lines, say_json, say_outliers
-from cautious.errors import CautiousError, check_share
 
 MAX_NOISE = 1_000_000
 
@@ -40,7 +40,7 @@ def outliers(
     from cautious.cli.loading import Reader, open_model, reporter
     from cautious.evaluation.metrics import outlier_figures
     from cautious.evaluation.survey import survey
-    from cautious.features.backbone import BackboneChoice
+    from cautious.features.encoder import BackboneChoice
     from cautious.features.feature_set import joined
     from cautious.sources import generated
 

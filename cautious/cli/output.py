@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from cautious.text import printable
+from cautious._base.text import printable
 
 _MOST_CLASSES = 30
 

@@ -3,8 +3,8 @@ from typing import Annotated
 
 from typer import Option
 
+from cautious._base.errors import CautiousError
 from cautious.cli import options
-from cautious.errors import CautiousError
 
 
 def predict(
@@ -29,12 +29,12 @@ def predict(
     config: options.Config = None,
 ) -> None:
     """Give each input a set of labels, and a decision: answer, ambiguous, unknown or unreadable."""
+    from cautious._base.distributed import joined
     from cautious.cli import records
     from cautious.cli.loading import Reader, budget_of, open_model, reporter
-    from cautious.distributed import joined
     from cautious.evaluation.metrics import unlabelled_figures
     from cautious.evaluation.survey import survey
-    from cautious.features.backbone import BackboneChoice
+    from cautious.features.encoder import BackboneChoice
     from cautious.streaming import outcomes
 
     if output is not None:

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from cautious._base.errors import CautiousError, listing
+from cautious._base.files import check_replaceable, replacing
 from cautious.cli.output import note, say, say_doubts
-from cautious.errors import CautiousError, listing
 from cautious.estimators.prediction import Prediction
-from cautious.files import check_replaceable, replacing
 from cautious.streaming import Outcome
 
 Record = dict[str, Any]

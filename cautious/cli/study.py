@@ -3,9 +3,9 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+from cautious._base.errors import check_share
 from cautious.cli import options
 from cautious.cli.output import say, say_table
-from cautious.errors import check_share
 
 app = Typer(help="Run an experiment of the papers.", no_args_is_help=True)
 
@@ -58,8 +58,8 @@ def faces(
 ) -> None:
     """Section 7 of the main paper: how a network and its sets fare on a shifted source."""
     from cautious import CautiousClassifier
+    from cautious.features.training import Schedule
     from cautious.studies.shifted import run_study
-    from cautious.train_backbone import Schedule
 
     model = CautiousClassifier(
         check_share("alpha", alpha), conformity=conformity, device=device, random_state=seed

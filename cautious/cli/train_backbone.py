@@ -20,7 +20,7 @@ def train_backbone(
     config: options.Config = None,
 ) -> None:
     """Train a small network (5 convolutions, 2 dense layers). Run it again to resume."""
-    from cautious import train_backbone as trainer
+    from cautious.features import training as trainer
     from cautious.sources.detect import read_source
 
     source, schedule = read_source(images, label), trainer.Schedule(epochs, size, groups, seed)

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cautious.arrays import Columns
+from cautious._base.arrays import Columns
+from cautious._base.errors import CautiousError, listing
 from cautious.conformal.levels import Alpha, check_sizes, class_alphas
 from cautious.conformal.ranks import Ranks
 from cautious.conformal.scores import top_two
 from cautious.conformal.shift import Shift, shift_test
-from cautious.errors import CautiousError, listing
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from cautious._base.errors import CautiousError, check_share, listing, warn
 from cautious.conformal.ranks import rows_needed
-from cautious.errors import CautiousError, check_share, listing, warn
 
 Alpha = float | Mapping[Any, float]
 

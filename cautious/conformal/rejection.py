@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.stats import false_discovery_control
 
-from cautious.arrays import to_numpy
+from cautious._base.arrays import to_numpy
+from cautious._base.errors import CautiousError, check_choice, check_share
 from cautious.conformal.assessment import RULES
-from cautious.errors import CautiousError, check_choice, check_share
 
 
 @dataclass(frozen=True)

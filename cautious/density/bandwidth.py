@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cautious.arrays import by_class
+from cautious._base.arrays import by_class
 from cautious.density.copies import copy_radii, same_group
 from cautious.density.rows import Rows, squared_distances
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from cautious.density.copies import same_group
+from cautious.density.kernel_inputs import Mask, Pieces, QueryTerms, RowTerms
 from cautious.density.rows import products
-from cautious.density.terms import Mask, Pieces, QueryTerms, RowTerms
 
 PIECE_ROWS = 512
 _BLOCK_VALUES = 1 << 20

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cautious.arrays import Columns, collect
+from cautious._base.arrays import Columns, collect
+from cautious._base.progress import blocks
 from cautious.density.rows import EMBEDDING_COLUMNS, Rows, squared_distances
-from cautious.progress import blocks
 
 NEAR_COPY = 0.15  # Of a row's median squared distance to its class.
 _SAME_ROW = 0.02  # Of the squared distance to a row's eighth neighbour.

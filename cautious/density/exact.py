@@ -10,8 +10,8 @@ from torch import Tensor
 
 from cautious.density import blocked
 from cautious.density.copies import LeaveOut
+from cautious.density.kernel_inputs import Mask, Pieces, QueryTerms, RowTerms
 from cautious.density.rows import Rows
-from cautious.density.terms import Mask, Pieces, QueryTerms, RowTerms
 
 
 def best_kernel(rows: Rows) -> ModuleType:

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from cautious.density.terms import Mask, Pieces, QueryTerms, RowTerms
+from cautious.density.kernel_inputs import Mask, Pieces, QueryTerms, RowTerms
 
 PIECE_ROWS = 2048
 TILE = {"BLOCK_QUERIES": 128, "BLOCK_ROWS": 128, "BLOCK_COLUMNS": 128}

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cautious._base.errors import CautiousError
+from cautious._base.progress import blocks
 from cautious.density.rows import Rows, products, round_rows
-from cautious.errors import CautiousError
-from cautious.progress import blocks
 
 MAX_NEIGHBORS = 2048  # FAISS's limit on a GPU.
 _COLUMNS = 128

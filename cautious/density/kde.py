@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cautious.arrays import Matrix, by_class, take
+from cautious._base.arrays import Matrix, by_class, take
+from cautious._base.devices import CPU, within_memory
+from cautious._base.errors import CautiousError
 from cautious.density.bandwidth import choose_bandwidth, tuning_sample
 from cautious.density.copies import NEAR_COPY, LeaveOut, copy_radii, is_discrete
 from cautious.density.exact import ExactSum
 from cautious.density.reference import reference_log_density
 from cautious.density.rows import EMBEDDING_COLUMNS, MAX_COLUMNS, Rows, Space
 from cautious.density.truncated import TruncatedSum, Truncation
-from cautious.devices import CPU, within_memory
-from cautious.errors import CautiousError
 
 _MAX_INT8_ERROR = 0.04  # Mean, in nats.
 _ERROR_QUERIES = 64

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cautious.arrays import Columns, Index, Matrix, take
-from cautious.devices import cpu_has
-from cautious.progress import blocks
+from cautious._base.arrays import Columns, Index, Matrix, take
+from cautious._base.devices import cpu_has
+from cautious._base.progress import blocks
 
 EMBEDDING_COLUMNS = 64  # From this width up, rows are taken to be a network's embeddings.
 MAX_COLUMNS = 131_072  # The widest int8 rows whose products fit in int32.

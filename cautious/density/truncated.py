@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cautious.arrays import by_class
+from cautious._base.arrays import by_class
+from cautious._base.progress import blocks
 from cautious.density.copies import LeaveOut, distance_blocks, same_group
 from cautious.density.index import MAX_NEIGHBORS, NeighborIndex
 from cautious.density.rows import Rows, distances_from, products, round_rows, squared_distances
-from cautious.progress import blocks
 
 _SPARE = 8  # Candidates beyond k at the first try, for the rows that are left out.
 

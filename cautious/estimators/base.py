@@ -14,15 +14,16 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
-from cautious.arrays import Matrix, collect, to_numpy
+from cautious._base.arrays import Matrix, collect, to_numpy
+from cautious._base.errors import CautiousError, cause, check_choice, check_share
+from cautious._base.progress import blocks
 from cautious.conformal.assessment import RULES, Assessment
 from cautious.conformal.calibration import Calibration, Scored
-from cautious.conformal.draws import row_draws
 from cautious.conformal.levels import Alpha, class_alphas
 from cautious.conformal.rejection import Budget, discoveries, expected_errors
 from cautious.conformal.shift import Shift
+from cautious.conformal.tie_breaks import row_draws
 from cautious.density.kde import KernelDensity
-from cautious.errors import CautiousError, cause, check_choice, check_share
 from cautious.estimators.explain import Paths, Support, supports
 from cautious.estimators.inputs import (
     as_labels,
@@ -35,7 +36,6 @@ from cautious.estimators.inputs import (
 from cautious.estimators.panel import Panel
 from cautious.estimators.prediction import Prediction, Proposal, proposals, settle
 from cautious.features.spec import BackboneSpec, backbone_of
-from cautious.progress import blocks
 
 
 class SetClassifier(ClassifierMixin, BaseEstimator, ABC):

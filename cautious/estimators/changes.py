@@ -7,11 +7,11 @@ The record's `scores` are left for the caller, who knows how they follow from th
 import torch
 from torch import Tensor
 
+from cautious._base.progress import blocks
 from cautious.conformal.calibration import Record
 from cautious.conformal.scores import log_add
 from cautious.density.kde import KernelDensity
 from cautious.estimators.panel import Panel
-from cautious.progress import blocks
 
 _SLACK = 1e-3  # In nats, for a record that was made on another device.
 

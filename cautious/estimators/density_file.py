@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cautious._base.tensor_file import expect, named, table, within
 from cautious.density.index import MAX_NEIGHBORS, NeighborIndex
 from cautious.density.kde import KernelDensity
 from cautious.density.rows import Rows, Space
 from cautious.density.truncated import Truncation
 from cautious.estimators.panel import Members, Panel
-from cautious.tensor_file import expect, named, table, within
 
 _INDEX = ("centroids", "codes", "lists")
 

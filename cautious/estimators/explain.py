@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cautious.arrays import Matrix
+from cautious._base.arrays import Matrix
+from cautious._base.errors import CautiousError
 from cautious.density.copies import distance_blocks
 from cautious.density.kde import KernelDensity
-from cautious.errors import CautiousError
 
 
 class Support(NamedTuple):

@@ -7,8 +7,8 @@ from sklearn.utils import _safe_indexing, check_array, column_or_1d
 from torch import Tensor
 from xxhash import xxh3_64_intdigest
 
-from cautious.arrays import LazyRows, Matrix, Subset, to_numpy
-from cautious.errors import CautiousError, cause, listing
+from cautious._base.arrays import LazyRows, Matrix, Subset, to_numpy
+from cautious._base.errors import CautiousError, cause, listing
 
 
 def as_matrix(x: Any) -> Matrix:

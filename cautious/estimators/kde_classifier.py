@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cautious.arrays import Matrix, Subset, take
+from cautious._base.arrays import Matrix, Subset, take
+from cautious._base.devices import scoring_device
+from cautious._base.errors import CautiousError, check_choice, listing, warn
 from cautious.conformal.calibration import Calibration, Record, Scored
 from cautious.conformal.levels import Alpha, by_label, check_sizes, class_alphas
 from cautious.conformal.ranks import rows_needed
@@ -16,8 +18,6 @@ from cautious.conformal.scores import contrast
 from cautious.density.copies import NEAR_COPY
 from cautious.density.index import MAX_NEIGHBORS, import_faiss
 from cautious.density.kde import KernelDensity
-from cautious.devices import scoring_device
-from cautious.errors import CautiousError, check_choice, listing, warn
 from cautious.estimators import changes
 from cautious.estimators.base import SetClassifier
 from cautious.estimators.explain import Paths

@@ -12,10 +12,12 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
-from cautious import tensor_file
+from cautious._base import tensor_file
+from cautious._base.devices import CPU, scoring_device
+from cautious._base.errors import CautiousError
+from cautious._base.files import check_replaceable
+from cautious._base.tensor_file import expect, named, table, within
 from cautious.conformal.calibration import Calibration, Record
-from cautious.devices import CPU, scoring_device
-from cautious.errors import CautiousError
 from cautious.estimators.base import SetClassifier
 from cautious.estimators.density_file import pack_density, unpack_density
 from cautious.estimators.explain import Paths
@@ -23,8 +25,6 @@ from cautious.estimators.kde_classifier import CautiousClassifier
 from cautious.estimators.probe import LinearProbe
 from cautious.estimators.wrapper import ConformalClassifier
 from cautious.features.spec import BackboneSpec
-from cautious.files import check_replaceable
-from cautious.tensor_file import expect, named, table, within
 
 VERSION = 1
 _TYPES = {"kde": CautiousClassifier, "wrapper": ConformalClassifier}

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from cautious.arrays import Matrix, take
-from cautious.devices import CPU
-from cautious.errors import CautiousError
+from cautious._base.arrays import Matrix, take
+from cautious._base.devices import CPU
+from cautious._base.errors import CautiousError
 
 KINDS = ("auto", "probabilities", "logits")
 _SLACK = 0.02  # bfloat16 probabilities sum to 1 only this closely.

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cautious.arrays import Matrix, by_class, collect
+from cautious._base.arrays import Matrix, by_class, collect
+from cautious._base.errors import CautiousError
+from cautious._base.progress import blocks
 from cautious.density.copies import LeaveOut, copy_weights, occur_in
 from cautious.density.kde import KernelDensity
 from cautious.density.rows import Rows
-from cautious.errors import CautiousError
-from cautious.progress import blocks
 
 _FLOOR_QUANTILE = 0.05
 _FLOOR_ROWS = 2048

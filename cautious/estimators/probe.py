@@ -7,9 +7,9 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 
-from cautious.arrays import take
+from cautious._base.arrays import take
+from cautious._base.devices import CPU
 from cautious.density.rows import EMBEDDING_COLUMNS, unit_length
-from cautious.devices import CPU
 from cautious.estimators.inputs import as_matrix, check_width
 
 

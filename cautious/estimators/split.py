@@ -4,11 +4,11 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from cautious.arrays import Matrix, by_class, take
+from cautious._base.arrays import Matrix, by_class, take
+from cautious._base.devices import CPU
+from cautious._base.progress import progress
 from cautious.density.copies import NEAR_COPY, copy_radii, distance_blocks, is_discrete
 from cautious.density.rows import EMBEDDING_COLUMNS, Rows, Space
-from cautious.devices import CPU
-from cautious.progress import progress
 
 _SAMPLE_ROWS = 4096
 

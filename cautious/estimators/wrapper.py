@@ -12,15 +12,16 @@ from sklearn.utils import indexable
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from cautious.arrays import LazyRows, Matrix, Subset, to_numpy, to_tensor
+from cautious._base.arrays import LazyRows, Matrix, Subset, to_numpy, to_tensor
+from cautious._base.devices import CPU, scoring_device
+from cautious._base.errors import CautiousError, check_choice, check_share, listing, warn
+from cautious._base.progress import blocks
 from cautious.conformal import scores
 from cautious.conformal.calibration import Calibration, Record, Scored
-from cautious.conformal.draws import row_draws
 from cautious.conformal.levels import Alpha
+from cautious.conformal.tie_breaks import row_draws
 from cautious.density.copies import NEAR_COPY
 from cautious.density.kde import KernelDensity
-from cautious.devices import CPU, scoring_device
-from cautious.errors import CautiousError, check_choice, check_share, listing, warn
 from cautious.estimators.base import SetClassifier
 from cautious.estimators.explain import Paths
 from cautious.estimators.inputs import (
@@ -36,7 +37,6 @@ from cautious.estimators.outputs import KINDS, as_probabilities, kind_of, read_o
 from cautious.estimators.panel import Panel, log_floor
 from cautious.estimators.split import cluster_weights, clusters, set_aside
 from cautious.features.spec import check_untrained
-from cautious.progress import blocks
 
 CONFORMITIES = ("lac", "margin", "aps", "raps")
 _BATCH_VALUES = 1 << 20

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from cautious.arrays import Subset, to_numpy
+from cautious._base.arrays import Subset, to_numpy
 from cautious.conformal.assessment import decide
 from cautious.conformal.levels import class_alphas
 from cautious.estimators.explain import supports

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.special import betaincinv
 
+from cautious._base.errors import CautiousError, check_share, listing
 from cautious.conformal.assessment import ANSWER, DECISIONS, UNKNOWN
 from cautious.conformal.levels import Alpha, class_alphas
 from cautious.conformal.rejection import Budget, discoveries, singleton_error_of
-from cautious.errors import CautiousError, check_share, listing
 from cautious.estimators.base import SetClassifier
 from cautious.estimators.inputs import as_labels, class_numbers, count_rows, some_rows
 from cautious.evaluation.survey import Survey, survey

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from cautious._base.errors import CautiousError
 from cautious.conformal.levels import Alpha
-from cautious.errors import CautiousError
 from cautious.estimators.base import SetClassifier
 from cautious.evaluation.gallery import thumbnail
 from cautious.evaluation.plots import axes

@@ -12,6 +12,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from scipy import sparse
 
+from cautious._base.files import check_replaceable, replacing
+from cautious._base.progress import blocks
 from cautious.conformal.levels import Alpha
 from cautious.estimators.base import SetClassifier
 from cautious.evaluation import plots
@@ -20,8 +22,6 @@ from cautious.evaluation.metrics import Figures, evaluation, unlabelled_figures
 from cautious.evaluation.stops import figures_at, stops_of
 from cautious.evaluation.survey import Survey, survey
 from cautious.features.feature_set import FeatureSet
-from cautious.files import check_replaceable, replacing
-from cautious.progress import blocks
 
 _SIGNATURE = b'<meta name="generator" content="cautious">'
 _PAIRS = 8

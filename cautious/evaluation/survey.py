@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from cautious.arrays import collect, to_numpy
+from cautious._base.arrays import collect, to_numpy
 from cautious.conformal.assessment import Assessment, decide
 from cautious.conformal.levels import Alpha
 from cautious.conformal.ranks import rows_needed

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cautious.errors import CautiousError, listing, warn
+from cautious._base.errors import CautiousError, listing, warn
 from cautious.features import store
-from cautious.features.backbone import Backbone, BackboneChoice
+from cautious.features.encoder import BackboneChoice, Encoder
 from cautious.features.extraction import run
 from cautious.features.feature_set import FeatureSet
 from cautious.features.npz import read_npz
@@ -45,7 +45,7 @@ def extract(
             "thresholds on validation images (holdout=), or coverage is not guaranteed."
         )
     name, like = (None, backbone) if isinstance(backbone, BackboneSpec) else (backbone, None)
-    network = Backbone(BackboneChoice(name, weights, resize, precision, device, like))
+    network = Encoder(BackboneChoice(name, weights, resize, precision, device, like))
     if output is None:
         result = in_memory(source, network)
         store.check_readable(source, result.problems)
@@ -70,7 +70,7 @@ def holds_features(path: Path) -> bool:
     return store.is_store(path) or (path.suffix.lower() == ".npz" and path.is_file())
 
 
-def in_memory(source: Source, backbone: Backbone) -> FeatureSet:
+def in_memory(source: Source, backbone: Encoder) -> FeatureSet:
     assert source.locations is not None
     features, count, problems = np.empty((0, 0), dtype=np.float32), 0, {}
     for position, result in enumerate(run(backbone, source.locations)):

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
-from cautious.errors import CautiousError, cause
+from cautious._base.errors import CautiousError, cause
 from cautious.features.spec import Transform
 from cautious.sources.source import Location, Member
 

@@ -11,10 +11,10 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from cautious.features.backbone import Backbone
+from cautious._base.progress import blocks, progress
 from cautious.features.decode import pixels
+from cautious.features.encoder import Encoder
 from cautious.features.spec import Transform
-from cautious.progress import blocks, progress
 from cautious.sources.source import Location
 
 Item = TypeVar("Item")
@@ -25,7 +25,7 @@ _MAX_DECODERS = 32
 _MAX_STREAMS = 8  # More would wait for each other's Python.
 
 
-def run(backbone: Backbone, locations: np.ndarray) -> Iterator[Row]:
+def run(backbone: Encoder, locations: np.ndarray) -> Iterator[Row]:
     """For each location, in order: (n_features,) float16, or why the image cannot be read."""
     batches = _in_streams if backbone.device.type == "cpu" else _fed
     with progress(len(locations), "extracting", "images") as bar:
@@ -41,14 +41,14 @@ def decoded(locations: Iterable[Location], transform: Transform, ahead: int) -> 
     )
 
 
-def _fed(backbone: Backbone, locations: np.ndarray) -> Iterator[list[Row]]:
+def _fed(backbone: Encoder, locations: np.ndarray) -> Iterator[list[Row]]:
     """On a GPU: threads decode ahead while the network runs."""
     images = decoded(locations, backbone.spec.transform, 3 * backbone.batch_size)
     while batch := list(islice(images, backbone.batch_size)):
         yield _features(backbone, batch)
 
 
-def _in_streams(backbone: Backbone, locations: np.ndarray) -> Iterator[list[Row]]:
+def _in_streams(backbone: Encoder, locations: np.ndarray) -> Iterator[list[Row]]:
     """On a CPU: each stream decodes and runs its own batches on its own cores. Cores that share
     one batch wait for each other after every layer, and longest when one of them is decoding.
     """
@@ -70,7 +70,7 @@ def _in_streams(backbone: Backbone, locations: np.ndarray) -> Iterator[list[Row]
         torch.set_num_threads(threads)
 
 
-def _features(backbone: Backbone, batch: list[Row]) -> list[Row]:
+def _features(backbone: Encoder, batch: list[Row]) -> list[Row]:
     readable = [image for image in batch if not isinstance(image, str)]
     rows = iter(backbone(readable) if readable else ())
     return [image if isinstance(image, str) else next(rows) for image in batch]

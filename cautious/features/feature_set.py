@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cautious.arrays import Subset
-from cautious.errors import CautiousError
+from cautious._base.arrays import Subset
+from cautious._base.errors import CautiousError
 from cautious.features.spec import BackboneSpec, backbone_of, with_backbone
 from cautious.sources.archive import locations_of
 from cautious.sources.source import LABEL, TRAINED, Source, objects

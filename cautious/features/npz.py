@@ -5,7 +5,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from cautious.errors import CautiousError, cause, listing
+from cautious._base.errors import CautiousError, cause, listing
 from cautious.features.feature_set import FeatureSet
 from cautious.sources.source import LABEL, Source, objects
 

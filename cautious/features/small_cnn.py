@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from xxhash import xxh3_64_intdigest
 
-from cautious import tensor_file
+from cautious._base import tensor_file
 from cautious.features.decode import open_file
 from cautious.features.spec import Transform
 from cautious.sources.source import Location, Member

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cautious.errors import CautiousError, check_choice
+from cautious._base.errors import CautiousError, check_choice
 
 DEFAULT_BACKBONE = "inception_v3.tv_in1k"
 RESIZES = ("crop", "pad", "squash")

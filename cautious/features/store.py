@@ -19,17 +19,17 @@ import torch
 from filelock import FileLock, Timeout
 from xxhash import xxh3_64_intdigest
 
-from cautious import tensor_file
-from cautious.arrays import LazyRows, by_class
-from cautious.distributed import ALONE, World
-from cautious.errors import CautiousError
-from cautious.features.backbone import Backbone
+from cautious._base import tensor_file
+from cautious._base.arrays import LazyRows, by_class
+from cautious._base.distributed import ALONE, World
+from cautious._base.errors import CautiousError
+from cautious._base.tensor_file import expect
+from cautious.features.encoder import Encoder
 from cautious.features.extraction import run
 from cautious.features.feature_set import FeatureSet
 from cautious.features.spec import BackboneSpec
 from cautious.sources.folder import is_clutter
 from cautious.sources.source import Member, Source, objects, texts
-from cautious.tensor_file import expect
 
 VERSION = 1
 _MARKER, _INDEX, _SHARDS, _LOCK = "cautious-store", "index.safetensors", "shards", ".lock"
@@ -113,7 +113,7 @@ def check_output(path: Path) -> None:
 
 
 def write_store(
-    path: Path, source: Source, backbone: Backbone, overwrite: bool = False, world: World = ALONE
+    path: Path, source: Source, backbone: Encoder, overwrite: bool = False, world: World = ALONE
 ) -> None:
     """Bring the store at `path` up to date with `source`."""
     assert source.locations is not None
@@ -254,7 +254,7 @@ def _read_shard(file: Path) -> tuple[np.ndarray, np.ndarray]:
     return keys, rows
 
 
-def _keys(source: Source, backbone: Backbone) -> np.ndarray:
+def _keys(source: Source, backbone: Encoder) -> np.ndarray:
     """(n,) int64."""
     assert source.locations is not None
     spec = backbone.spec

@@ -8,7 +8,7 @@ from timm.models import load_state_dict
 from torch import nn
 from xxhash import xxh3_64_intdigest
 
-from cautious.errors import CautiousError, cause, listing
+from cautious._base.errors import CautiousError, cause, listing
 
 _AUXILIARY_HEAD = "AuxLogits"
 

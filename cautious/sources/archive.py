@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from cautious.errors import CautiousError, cause
+from cautious._base.errors import CautiousError, cause
 from cautious.sources.folder import is_clutter, is_image_name
 from cautious.sources.source import Location, Member, Source
 

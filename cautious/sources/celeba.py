@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from cautious.errors import CautiousError, listing
+from cautious._base.errors import CautiousError, listing
+from cautious._base.text import read_text
 from cautious.sources.source import TEST, TRAIN, VAL, Source, column_key
-from cautious.text import read_text
 
 DEFAULT_ATTRIBUTE = "Male"
 _SPLITS = {"0": TRAIN, "1": VAL, "2": TEST}

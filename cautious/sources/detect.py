@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL.Image import Image
 
-from cautious.errors import CautiousError
+from cautious._base.errors import CautiousError
 from cautious.sources import archive, celeba, imagenet, imdb_wiki, table
 from cautious.sources.folder import file_names, from_tree, is_image_name
 from cautious.sources.source import Location, Source

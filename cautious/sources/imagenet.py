@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cautious.errors import CautiousError, warn
+from cautious._base.errors import CautiousError, warn
 from cautious.sources.folder import split_in
 from cautious.sources.imagenet_labels import class_names, validation_labels
 from cautious.sources.source import LABEL, SPLIT, SUBFOLDERS, TEST, TRAIN, VAL, Source

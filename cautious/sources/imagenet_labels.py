@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cautious.errors import CautiousError, cause
+from cautious._base.errors import CautiousError, cause
 from cautious.sources.table import read_table
 
 _DEVKIT = "ILSVRC2012_devkit_t12"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from cautious.errors import CautiousError, cause
+from cautious._base.errors import CautiousError, cause
 from cautious.sources.celeba import DEFAULT_ATTRIBUTE, label_of
 from cautious.sources.source import Source
 

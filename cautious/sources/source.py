@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL.Image import Image
 
-from cautious.errors import CautiousError, listing, warn
+from cautious._base.errors import CautiousError, listing, warn
 
 LABEL, SPLIT, SUBFOLDERS = "label", "split", "subfolders"
 TRAINED = "trained on"  # Not "" for an image that the backbone was trained on.

@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
 
-from cautious.errors import CautiousError, cause, listing
+from cautious._base.errors import CautiousError, cause, listing
+from cautious._base.text import read_text
 from cautious.sources.source import LABEL, SPLIT, SPLIT_NAMES, Source, column_key, note_case_twins
-from cautious.text import read_text
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 _PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "imageid", "paths")

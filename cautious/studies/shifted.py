@@ -19,9 +19,9 @@ from cautious.evaluation.pictures import plot_mean_image
 from cautious.evaluation.plots import plot_outcomes
 from cautious.features.data import extract
 from cautious.features.feature_set import FeatureSet
+from cautious.features.training import Schedule, train_backbone
 from cautious.sources.detect import Images, read_source
 from cautious.sources.source import TEST, VAL, Source
-from cautious.train_backbone import Schedule, train_backbone
 
 
 @dataclass(frozen=True, eq=False)

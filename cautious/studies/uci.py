@@ -12,11 +12,11 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import StratifiedKFold
 from sklearn.utils.parallel import Parallel, delayed
 
-from cautious.errors import CautiousError
+from cautious._base.errors import CautiousError
+from cautious._base.progress import progress
+from cautious._base.text import markdown_table
 from cautious.estimators.wrapper import ConformalClassifier
 from cautious.evaluation.plots import plot_cumulative_errors
-from cautious.progress import progress
-from cautious.text import markdown_table
 
 BUDGETS = (1, 5, 10)
 # Each method's `per_class` and `rule`. The last is not in the paper.

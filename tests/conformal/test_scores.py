@@ -5,9 +5,9 @@ from scipy.stats import kstest
 
 from cautious import singleton_error
 from cautious.conformal import scores
-from cautious.conformal.draws import row_draws
 from cautious.conformal.rejection import Budget, discoveries
 from cautious.conformal.shift import shift_test
+from cautious.conformal.tie_breaks import row_draws
 
 P = torch.tensor([[0.2, 0.5, 0.3]], dtype=torch.float64)
 

@@ -3,12 +3,12 @@ import pytest
 import torch
 from sklearn.datasets import load_iris
 
+from cautious._base.devices import within_memory
+from cautious._base.errors import CautiousError
 from cautious.density import rows as rows_module
 from cautious.density.kde import KernelDensity
 from cautious.density.reference import reference_log_density
 from cautious.density.rows import products
-from cautious.devices import within_memory
-from cautious.errors import CautiousError
 from tests.support import Blobs, log_density, unit
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-from cautious import CautiousError, extract, read_features, tensor_file
+from cautious import CautiousError, extract, read_features
+from cautious._base import tensor_file
 from cautious.features import store
 from tests.support import picture
 

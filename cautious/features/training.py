@@ -11,17 +11,17 @@ import torch
 from torch.nn.functional import cross_entropy
 from xxhash import xxh3_64_hexdigest
 
-from cautious import tensor_file
-from cautious.devices import fast_bfloat16, pick_device
-from cautious.errors import CautiousError, listing, warn
+from cautious._base import tensor_file
+from cautious._base.devices import fast_bfloat16, pick_device
+from cautious._base.errors import CautiousError, listing, warn
+from cautious._base.files import check_replaceable
+from cautious._base.progress import progress
 from cautious.estimators.inputs import as_groups
 from cautious.estimators.split import clusters, set_aside
 from cautious.features import small_cnn
-from cautious.features.backbone import normalized
+from cautious.features.encoder import normalized
 from cautious.features.extraction import decoded
 from cautious.features.small_cnn import MAX_SIDE, MIN_SIDE, SmallCNN, Trained
-from cautious.files import check_replaceable
-from cautious.progress import progress
 from cautious.sources.source import SPLIT, TRAIN, VAL, Source
 from cautious.training import labels_of
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cautious.errors import CautiousError
+from cautious._base.errors import CautiousError
 
 Index = slice | np.ndarray
 

@@ -13,9 +13,9 @@ from safetensors.torch import save_file
 from torch import Tensor
 from xxhash import xxh3_64
 
-from cautious.arrays import Columns
-from cautious.errors import CautiousError, cause
-from cautious.files import replacing
+from cautious._base.arrays import Columns
+from cautious._base.errors import CautiousError, cause
+from cautious._base.files import replacing
 
 _CONTENTS = "contents"  # The JSON lives in a tensor, because a header is limited to 100 MB.
 _DTYPES = dict.fromkeys(["classes", "best", "groups", "positions"], torch.int64) | {

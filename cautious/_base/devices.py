@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from cautious.errors import CautiousError
+from cautious._base.errors import CautiousError
 
 CPU = torch.device("cpu")
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cautious.arrays import Columns
+from cautious._base.arrays import Columns
 
 
 class Pieces:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cautious.errors import CautiousError
+from cautious._base.errors import CautiousError
 
 
 @contextmanager

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cautious.devices import cpu_has, fast_bfloat16, pick_device, within_memory
-from cautious.errors import CautiousError, check_choice
+from cautious._base.devices import cpu_has, fast_bfloat16, pick_device, within_memory
+from cautious._base.errors import CautiousError, check_choice
 from cautious.features import small_cnn
 from cautious.features.spec import DEFAULT_BACKBONE, RESIZES, BackboneSpec, Transform
 from cautious.sources.source import SPLIT, TEST, TRAIN, TRAINED, VAL, Source
@@ -30,7 +30,7 @@ class BackboneChoice:
     like: BackboneSpec | None = None
 
 
-class Backbone:
+class Encoder:
     def __init__(self, choice: BackboneChoice) -> None:
         from cautious.features.folding import fold
         from cautious.features.weights import create_network, digest

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from cautious.errors import CautiousError
+from cautious._base.errors import CautiousError
 
 MAX_TEXT_BYTES = 2 << 30
 

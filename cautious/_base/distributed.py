@@ -10,7 +10,7 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
-from cautious.devices import pick_device
+from cautious._base.devices import pick_device
 
 Value = TypeVar("Value")
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from xxhash import xxh3_64_intdigest
 
-from cautious.arrays import to_numpy
+from cautious._base.arrays import to_numpy
 
 
 def row_draws(rows: Any, seed: int, purpose: str) -> Tensor:

@@ -1,0 +1,1 @@
+"""What every layer uses: arrays, devices, errors, files, progress and text."""
