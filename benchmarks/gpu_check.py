@@ -22,6 +22,7 @@ from safetensors.torch import save_file
 from benchmarks import peers
 from benchmarks.loops import stock_loop, write_jpegs
 from benchmarks.timing import machine, race
+from cautious import CautiousClassifier
 from cautious._base.progress import blocks
 from cautious._base.text import markdown_table
 from cautious.density.kde import KernelDensity
@@ -64,9 +65,8 @@ def problem():
 
     rows = draw(torch.arange(CLASSES * PER_CLASS, device=DEVICE) // PER_CLASS)
     space = Space.around(rows[::97].float(), normalize=True)
-    none = torch.zeros(len(rows), dtype=torch.int64, device=DEVICE)
     density = KernelDensity(
-        space, space.encode(rows), none, none, np.full(CLASSES, PER_CLASS), BANDWIDTH
+        space, space.encode(rows), torch.arange(len(rows)), np.full(CLASSES, PER_CLASS), BANDWIDTH
     )
     return density, rows, draw(torch.arange(QUERIES, device=DEVICE) % CLASSES)
 
@@ -98,6 +98,26 @@ def scoring():
     return f"{table}\n\nMean error {error:.4f} nats. {target}"
 
 
+def whole_model():
+    """The public calls, with kin and leave-one-out, on rows that are already on the device."""
+    _, rows, queries = problem()
+    model, labels = CautiousClassifier(device=DEVICE.type), np.arange(len(rows)) // PER_CLASS
+    times = race(
+        {
+            "`fit`": lambda: model.fit(rows, labels),
+            f"`predict_set`, {QUERIES:,} rows": lambda: model.predict_set(queries),
+            "`predict_set`, one row": lambda: model.predict_set(queries[:1]),
+        },
+        1,
+    )
+    coverage = model.predict_set(queries)[np.arange(QUERIES), np.arange(QUERIES) % CLASSES].mean()
+    table = markdown_table(
+        [f"{len(rows):,} rows in {CLASSES:,} classes", "seconds"],
+        [[name, f"{taken:.3f}"] for name, taken in times.items()],
+    )
+    return f"{table}\n\nCoverage is {coverage:.3f}."
+
+
 def tiles():
     """Other tile shapes for the Triton kernel, on one batch."""
     import triton
@@ -109,10 +129,8 @@ def tiles():
     for (m, n, warps), stages in itertools.product(
         [(128, 128, 4), (128, 128, 8), (256, 128, 8), (128, 256, 8)], (3, 4)
     ):
-        with (
-            patch.dict(fused.TILE, BLOCK_QUERIES=m, BLOCK_ROWS=n),
-            patch.dict(fused.LAUNCH, num_warps=warps, num_stages=stages),
-        ):
+        shape = {"BLOCK_QUERIES": m, "BLOCK_ROWS": n, "num_warps": warps, "num_stages": stages}
+        with patch.dict(fused.LARGE, shape), patch.dict(fused.SMALL, shape):
             try:
                 taken = f"{1000 * race({0: lambda: density.log_density(batch)}, 2)[0]:.1f}"
             except triton.OutOfResources:
@@ -162,7 +180,11 @@ def main():
     path = Path(os.environ.get("OUT", "out"), "gpu-check.md")
     path.parent.mkdir(parents=True, exist_ok=True)
     text, failed = f"# {'A rehearsal' if REHEARSAL else 'GPU check'}\n\n{machine()}\n", []
-    for step in [scoring, extraction] if REHEARSAL else [tests, scoring, extraction, tiles]:
+    for step in (
+        [scoring, whole_model, extraction]
+        if REHEARSAL
+        else [tests, scoring, whole_model, extraction, tiles]
+    ):
         try:
             result = step() if time.monotonic() < DEADLINE else "Not run: out of time."
         except Exception:  # The other steps are still worth their figures.

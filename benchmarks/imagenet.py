@@ -26,7 +26,7 @@ def measure(folder, train, val, classes):
             "calibrate", store, "-o", path, "--config", CONFIG, "--neighbors", neighbors
         )
         runs[name] = fitting, command("evaluate", path, store, "--json"), path.stat().st_size
-        models[name] = load(path).density_
+        models[name] = load(path).model_.density
     queries = models["exact"].space.encode(read_features(store).features[train : train + 4096])
     parts = [queries[start : start + 1024] for start in range(0, len(queries), 1024)]
     kernels = race(

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cautious._base.errors import CautiousError, CautiousWarning
     from cautious.conformal.rejection import Budget, singleton_error
-    from cautious.estimators.kde_classifier import CautiousClassifier
-    from cautious.estimators.model_file import load
-    from cautious.estimators.probe import LinearProbe
+    from cautious.estimators.kde import CautiousClassifier
+    from cautious.estimators.loading import load
     from cautious.estimators.wrapper import ConformalClassifier
     from cautious.evaluation.metrics import evaluate
     from cautious.evaluation.report import write_report
     from cautious.features.data import extract, read_features
+    from cautious.heads.probe import LinearProbe
 
 __version__ = "0.1.0"
 __all__ = [
@@ -33,14 +33,14 @@ __all__ = [
 # Names are imported on first use, so that `cautious --help` does not wait for torch.
 _HOMES = {
     "Budget": "conformal.rejection",
-    "CautiousClassifier": "estimators.kde_classifier",
+    "CautiousClassifier": "estimators.kde",
     "CautiousError": "_base.errors",
     "CautiousWarning": "_base.errors",
     "ConformalClassifier": "estimators.wrapper",
-    "LinearProbe": "estimators.probe",
+    "LinearProbe": "heads.probe",
     "evaluate": "evaluation.metrics",
     "extract": "features.data",
-    "load": "estimators.model_file",
+    "load": "estimators.loading",
     "read_features": "features.data",
     "singleton_error": "conformal.rejection",
     "write_report": "evaluation.report",

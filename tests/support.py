@@ -30,6 +30,12 @@ class Blobs:
         return x + jitter * self.rng.normal(size=x.shape), np.repeat(y, count)
 
 
+def discrete(rng, count):
+    """Three yes/no columns."""
+    y = rng.integers(2, size=count)
+    return (rng.random((count, 3)) < 0.25 + 0.5 * y[:, None]).astype(float), y
+
+
 def unit(x):
     x = np.asarray(x, dtype=np.float64)
     return x / np.linalg.norm(x, axis=1, keepdims=True)
@@ -47,6 +53,21 @@ def log_density(queries, x, y, h, without_self=False):
 
 def covered(model, x, y, alpha=None):
     return model.predict_set(x, alpha)[np.arange(len(y)), np.searchsorted(model.classes_, y)]
+
+
+def outcome(model, x, y):
+    """Coverage and the mean set size: a set with every label would cover too."""
+    sets = model.predict_set(x)
+    return sets[np.arange(len(y)), np.searchsorted(model.classes_, y)].mean(), sets.sum(1).mean()
+
+
+def check_outcomes(outcomes, largest, coverage=0.9):
+    """Over repeats, or for one with a `coverage` that allows for its sampling error."""
+    coverages, sizes = np.transpose(outcomes)
+    assert coverages[0] >= coverage if len(outcomes) == 1 else at_least(coverages, coverage), (
+        coverages.mean()
+    )
+    assert sizes.mean() <= largest, sizes.mean()
 
 
 def empty_rate(model, x, alpha=None):

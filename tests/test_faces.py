@@ -158,7 +158,7 @@ def test_the_study(tmp_path, cli):
     assert figures["source"]["plain_accuracy"] > 0.9
     assert figures["shifted"]["shift"]["detected"]
     assert figures["shifted"]["null_rate"] > figures["source"]["null_rate"]
-    assert len(load(tmp_path / "out" / "model.safetensors").calibration_.record) == 50
+    assert len(load(tmp_path / "out" / "model.safetensors").model_.calibration.rows) == 50
     assert Image.open(tmp_path / "out" / "study-figure-4.png").width > 500
 
 
@@ -186,9 +186,9 @@ def test_thresholds_never_come_from_images_the_backbone_was_trained_on(photos, t
     )
     moved = shutil.copytree(photos / "train", tmp_path / "moved")
     cli("calibrate", moved, "-o", model, "--backbone", backbone, "--pooled", "--near-copies", 0)
-    assert load(model).density_.counts.tolist() == [28] * 3
+    assert load(model).model_.density.counts.tolist() == [28] * 3
     assert (
-        cli("evaluate", model, moved, "--json").json["n"] + len(load(model).calibration_.record)
+        cli("evaluate", model, moved, "--json").json["n"] + len(load(model).model_.calibration.rows)
         == 36
     )
     assert "84 images" in cli("calibrate", model, "-o", model, "--holdout", moved).err

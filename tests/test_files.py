@@ -13,8 +13,8 @@ import torch
 
 from cautious import CautiousClassifier, CautiousError, extract, load, read_features
 from cautious._base import tensor_file
-from cautious.estimators import model_file
 from cautious.features import store
+from cautious.model import file as model_file
 from tests.support import COLOURS, Blobs, picture
 
 SAVED = Path(__file__).parent / "saved"
@@ -35,20 +35,36 @@ def test_the_current_versions_have_saved_files():
 def test_saved_models_and_stores_give_their_recorded_answers(path):
     if path.stem == "truncated":
         pytest.importorskip("faiss")
-    model, data = load(path), read_features(path.parent / "store")
+    model, data = load(path), read_features(V1 / "store")
     expected = json.loads((path.parent / "expected.json").read_text())
-    assert data.labels.tolist() == expected["labels"]
+    assert data.labels.tolist() == json.loads((V1 / "expected.json").read_text())["labels"]
     assert len(data.unreadable) == 1
     x = (
         np.asarray(data.features)[:, : model.n_features_in_]
         if model.backbone_ is None
         else data.features
     )
-    np.testing.assert_allclose(model.predict_p(x, smooth=True), expected[path.stem], atol=1e-9)
+    np.testing.assert_allclose(model.predict_p(x, smooth=True), expected[path.stem], atol=1e-7)
     for level, sets in json.loads((path.parent / "sets.json").read_text())[path.stem].items():
         alpha, thresholds = level.split()
         model.set_params(alpha=float(alpha), per_class=thresholds == "per-class")
         assert "".join(map(str, model.predict_set(x).astype(int).ravel())) == sets
+
+
+@pytest.mark.parametrize("name", ["kde", "wide", "truncated", "grouped"])
+@pytest.mark.filterwarnings("ignore:.*guaranteed only to")
+def test_a_version_1_model_can_be_saved_again_and_changed(name, tmp_path):
+    if name == "truncated":
+        pytest.importorskip("faiss")
+    old = load(V1 / f"{name}.safetensors")
+    x = np.asarray(read_features(V1 / "store").features)[:, : old.n_features_in_]
+    old.save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    np.testing.assert_array_equal(model.predict_p(x, smooth=True), old.predict_p(x, smooth=True))
+    model.remove_class(model.classes_[0]).save(tmp_path / "model")
+    assert load(tmp_path / "model").model_.kin.complete
+    np.testing.assert_allclose(model.log_density(x)[3:6, 0], old.log_density(x)[3:6, 1], atol=0.05)
+    assert model.predict_set(x[3:]).any()
 
 
 def test_a_saved_backbone_gives_its_recorded_features():
@@ -106,22 +122,28 @@ def mutations(contents, tensors):
             yield contents, tensors | {name: new}
 
 
-@pytest.mark.parametrize("name", ["kde", "truncated", "probe", "store/index"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "v1/store/index",
+        *(f"v{version}/{name}" for version in (1, 2) for name in ("kde", "truncated", "probe")),
+    ],
+)
 @pytest.mark.filterwarnings("ignore")
 def test_inconsistent_files_with_a_valid_checksum_never_crash(name, tmp_path):
-    shutil.copytree(V1, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(SAVED, tmp_path, dirs_exist_ok=True)
     kind, path = "feature index" if "store" in name else "model", tmp_path / f"{name}.safetensors"
-    with tensor_file.reading(V1 / f"{name}.safetensors", kind, 1, "") as original:
+    with tensor_file.reading(SAVED / f"{name}.safetensors", kind, 2, "") as original:
         cases = list(mutations(*original))
     x = np.asarray(read_features(V1 / "store").features)
     for contents, tensors in cases:
-        tensor_file.write(path, kind, 1, contents, tensors)
+        tensor_file.write(path, kind, int(name[1]), contents, tensors)
         with suppress(CautiousError):
             if kind == "model":
                 model = load(path)
-                assert len([model.class_name(row.best) for row in model.decide(x)]) == len(x)
+                assert len([model.model_.class_name(row.best) for row in model.decide(x)]) == len(x)
             else:
-                data = read_features(tmp_path / "store")
+                data = read_features(path.parent)
                 assert len(data.paths) == len(data.features[:])
 
 

@@ -34,6 +34,7 @@ def test_a_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     assert result.stdout.startswith(str(tmp_path / "site"))
     rows = {line.split()[0]: line.split() for line in result.stdout.splitlines() if line}
     assert float(rows["new"][3].rstrip("%")) > 85
+    assert float(rows["new"][4]) < 1.6
     assert rows["noise"][-1] == rows["photographs"][-1] == "100.0%"
     assert (tmp_path / "site" / result.stderr.split()[-1]).stat().st_size > 100_000
 

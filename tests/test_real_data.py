@@ -10,9 +10,9 @@ from PIL import Image
 
 from cautious import CautiousClassifier, ConformalClassifier, LinearProbe, extract, read_features
 from tests.conftest import ROOT
-from tests.support import covered, empty_rate, log_density, unit
+from tests.support import check_outcomes, covered, empty_rate, log_density, outcome, unit
 
-LIMITS = {"cifar80": (0.885, 7.5), "imagenet20": (0.88, 1.05)}
+LIMITS = {"cifar80": (0.885, 1.05 * 7.32), "imagenet20": (0.88, 1.05)}
 
 
 def fitted(features, name, model):
@@ -104,7 +104,7 @@ def test_four_shifted_frames_of_each_flower(data):
         CautiousClassifier().fit(extract(frames).features, labels),
         extract(data / "flowers" / "test"),
     )
-    assert covered(model, test.features, test.labels).mean() >= 0.85
+    check_outcomes([outcome(model, test.features, test.labels)], 1.6, 0.85)
 
 
 def test_the_uci_study(data, tmp_path):

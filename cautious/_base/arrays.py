@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from cautious._base.errors import CautiousError
+from cautious._base.feature_array import with_backbone
 
 Index = slice | np.ndarray
 
@@ -33,11 +34,16 @@ class LazyRows(ABC):
 
     def __getitem__(self, index: Index) -> np.ndarray:
         if isinstance(index, slice):
-            return self.read(np.arange(*index.indices(len(self))))
+            index = np.arange(*index.indices(len(self)))
         index = np.asarray(index)
         if index.ndim == 0:
-            return self.read(index[None])[0]
-        return self.read(np.flatnonzero(index) if index.dtype == bool else index)
+            return self[index[None]][0]
+        rows = self.read(np.flatnonzero(index) if index.dtype == bool else index)
+        if self.backbone is None:
+            return rows
+        return with_backbone(
+            rows, self.backbone, None if self.trained is None else self.trained[index]
+        )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype=dtype)
@@ -114,6 +120,20 @@ def by_class(classes: np.ndarray, n_classes: int = 0) -> list[np.ndarray]:
     return np.split(np.argsort(classes, kind="stable"), ends[:-1])
 
 
+def occurrences(*keys: np.ndarray) -> np.ndarray:
+    """(n,) int64: for each row, how many rows agree with it in all of the (n,) `keys`."""
+    joint = np.zeros(len(keys[0]), dtype=np.int64)
+    for key in keys:
+        distinct, numbers = np.unique(key, return_inverse=True)
+        joint = np.unique(joint * len(distinct) + numbers, return_inverse=True)[1]
+    return np.bincount(joint)[joint]
+
+
+def spread_out(total: int, most: int) -> np.ndarray:
+    """At most `most` evenly spaced positions below `total`."""
+    return np.arange(0, total, max(1, -(-total // most)))
+
+
 class Columns:
     """Base of dataclasses whose fields are tensors with one entry per row."""
 
@@ -128,6 +148,9 @@ class Columns:
 
     def to(self, device: torch.device) -> Self:
         return type(self)(**{name: tensor.to(device) for name, tensor in self.tensors().items()})
+
+    def inserting(self, at: int, more: Self) -> Self:
+        return self.concat([self[:at], more, self[at:]])
 
     def replace(self, **changes: Tensor) -> Self:
         return replace(self, **changes)  # type: ignore[type-var]

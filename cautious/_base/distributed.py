@@ -38,7 +38,7 @@ ALONE = World()
 
 
 @contextmanager
-def joined(device: str) -> Iterator[World]:
+def process_group(device: str) -> Iterator[World]:
     """Join the other processes, if there are any, each on its own GPU."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
         yield ALONE

@@ -18,8 +18,10 @@ from cautious._base.errors import CautiousError, cause
 from cautious._base.files import replacing
 
 _CONTENTS = "contents"  # The JSON lives in a tensor, because a header is limited to 100 MB.
-_DTYPES = dict.fromkeys(["classes", "best", "groups", "positions"], torch.int64) | {
-    "pooled": torch.bool
+_MATRICES = ("values", "directions")
+_DTYPES = dict.fromkeys(["classes", "best", "groups", "contents"], torch.int64) | {
+    "pooled": torch.bool,
+    "directions": torch.int8,
 }
 Table = TypeVar("Table", bound=Columns)
 
@@ -106,7 +108,7 @@ def table(kind: type[Table], prefix: str, tensors: dict[str, Tensor]) -> Table:
     """The inverse of `named`, checked. `values` is a matrix of any type."""
     result = kind(**{field.name: tensors[f"{prefix}.{field.name}"] for field in fields(kind)})  # type: ignore[arg-type]
     for name, tensor in result.tensors().items():
-        sound = tensor.ndim == 1 + (name == "values") and len(tensor) == len(result) > 0
+        sound = tensor.ndim == 1 + (name in _MATRICES) and len(tensor) == len(result) > 0
         if name != "values":
             sound = (
                 sound

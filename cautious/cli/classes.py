@@ -1,12 +1,13 @@
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from cautious.cli import options
-from cautious.cli.output import say, say_classes, say_doubts
+from cautious.cli.output import say, say_classes, say_doubts, say_forecast
+
+if TYPE_CHECKING:
+    from cautious.model.model import Model
 
 app = Typer(help="List, add or remove a model's classes, without a refit.", no_args_is_help=True)
 
@@ -17,9 +18,9 @@ Output = Annotated[Path | None, Option("--output", "-o", help="Where to save. [d
 @app.command("list")
 def list_classes(model: options.Model) -> None:
     """Print each class's rows and threshold."""
-    from cautious import load
+    from cautious.jobs.policy import load_model
 
-    say_classes(load(model, "cpu"))
+    say_classes(load_model(model, "cpu"))
 
 
 @app.command()
@@ -33,6 +34,7 @@ def add(
     ] = None,
     alpha: Annotated[float | None, Option(help="An alpha for this class alone.")] = None,
     groups: options.Groups = None,
+    label: options.Label = None,
     backbone: options.Backbone = None,
     weights: options.Weights = None,
     precision: options.Precision = "auto",
@@ -40,19 +42,25 @@ def add(
     overwrite: options.Overwrite = False,
     config: options.Config = None,
 ) -> None:
-    """Add a class from DATA: the rows with that label if there are any, else all of them."""
-    from cautious import load, training
-    from cautious.cli.loading import Reader
-    from cautious.features.encoder import BackboneChoice
+    """Add a class from DATA: the rows with that label if there are any, else all of them.
 
-    fitted = load(model, device)
-    reader = Reader.like(
-        fitted.backbone_, BackboneChoice(backbone, weights, None, precision, device)
+    They are grouped as the model's rows were, and a test split is never used.
+    """
+    from cautious.cli import arguments
+    from cautious.jobs import classes as job
+
+    changed, rows = job.add_class(
+        model,
+        name,
+        data,
+        arguments.reader(backbone, weights, precision, device, label=label),
+        output=output,
+        holdout=holdout,
+        alpha=alpha,
+        groups=groups,
+        overwrite=overwrite,
     )
-    choose = partial(training.class_rows, label=name)
-    rows, held = reader.read(data, choose), reader.read(holdout, choose) if holdout else None
-    training.add_class(fitted, _typed(name, fitted.classes_), rows, held, groups, alpha)
-    _save(fitted, output or model, overwrite, f"added {name} with {len(rows):,} rows")
+    _say_change(changed, f"{output or model}: added {name} with {rows:,} rows")
 
 
 @app.command()
@@ -64,20 +72,14 @@ def remove(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Remove a class."""
-    from cautious import load
+    from cautious.jobs import classes as job
 
-    _save(load(model, device).remove_class(name), output or model, overwrite, f"removed {name}")
-
-
-def _typed(name: str, classes: Any) -> Any:
-    """A number, if the model's labels are numbers."""
-    with suppress(ValueError):
-        return int(name) if classes.dtype.kind in "iuf" else name
-    return name
+    changed = job.remove_class(model, name, output, device, overwrite)
+    _say_change(changed, f"{output or model}: removed {name}")
 
 
-def _save(model: Any, path: Path, overwrite: bool, change: str) -> None:
-    model.save(path, overwrite=overwrite)
+def _say_change(model: "Model", change: str) -> None:
     say_classes(model)
-    say(f"{path}: {change}")
+    say(change)
+    say_forecast(model)
     say_doubts(model, None)

@@ -4,9 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from cautious.cli import options
-from cautious.cli.output import say, say_table
-
-_TRAIN, _TEST, _NOISE = 600, 300, 40
+from cautious.cli.output import note, say, say_table
 
 
 def demo(
@@ -17,29 +15,15 @@ def demo(
     device: options.Device = "auto",
 ) -> None:
     """Learn handwritten digits through the real backbone, then meet noise and photographs."""
-    from cautious import CautiousClassifier
-    from cautious.cli.loading import Reader, reporter
-    from cautious.evaluation.metrics import evaluation, unlabelled_figures
-    from cautious.evaluation.survey import survey
-    from cautious.features.encoder import BackboneChoice
-    from cautious.sources import generated
+    from cautious.cli import arguments
+    from cautious.jobs import demo as job
 
-    reader, digits = Reader(BackboneChoice(backbone, device=device)), generated.digits()
-    write_report = reporter(output / "report.html", overwrite=False)
-    say(f"Learning {_TRAIN} handwritten digits through {reader.backbone.spec.name}, to cover 90%.")
-    train = reader.read(generated.save(digits[:_TRAIN], output / "train"))
-    test = reader.read(generated.save(digits[_TRAIN : _TRAIN + _TEST], output / "test"))
-    model = CautiousClassifier(device=device).fit(
-        train.features, train.labels, paths=train.source.files()
+    reader = arguments.reader(backbone, None, "auto", device)
+    model, report = output / "digits.safetensors", output / "report.html"
+    say(
+        f"Learning {job.TRAIN} handwritten digits through {reader.encoder.spec.name}, to cover 90%."
     )
-    model.save(output / "digits.safetensors")
-    result = evaluation(model, test.features, test.labels, None, None, False)
-    figures = {"new digits": result.figures}
-    for name, source in {
-        "noise": generated.noise(_NOISE),
-        "photographs": generated.photographs(),
-    }.items():
-        figures[name] = unlabelled_figures(survey(model, reader.features(source).features))
+    figures = job.demo(output, model, report, reader)
     say()
     say_table(
         ["input", "n", "true label in set", "set size", "empty set"],
@@ -55,5 +39,5 @@ def demo(
         ],
     )
     say()
-    say(f"The model is {output / 'digits.safetensors'}")
-    write_report(result.survey, result.figures, test, result.rows)
+    say(f"The model is {model}")
+    note(f"The report is {report}")

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from cautious.cli import options
-from cautious.cli.output import budget_lines, say_evaluation, say_json
+from cautious.cli.output import say_evaluation, say_json
 
 
 def evaluate(
@@ -15,7 +15,9 @@ def evaluate(
     novelty_level: options.NoveltyLevel = None,
     max_errors: options.MaxErrors = None,
     max_error_rate: options.MaxErrorRate = None,
-    rule: options.Rule = "direct",
+    confidence: options.Confidence = None,
+    no_error_rate: options.NoErrorRate = False,
+    rule: options.Rule = None,
     only_label: options.OnlyLabel = None,
     include_seen: Annotated[
         bool,
@@ -33,23 +35,25 @@ def evaluate(
     config: options.Config = None,
 ) -> None:
     """Measure coverage and set sizes on labelled data: its test split, else val, else all of it."""
-    from cautious.cli.loading import Reader, budget_of, open_model, reporter
-    from cautious.evaluation.metrics import evaluation
-    from cautious.features.encoder import BackboneChoice
-    from cautious.sources.source import TEST, VAL
-    from cautious.training import labels_of, split_for
+    from cautious.cli import arguments
+    from cautious.jobs import evaluate as job
+    from cautious.jobs.policy import BudgetOptions, PolicyChanges
 
-    write_report = reporter(report, overwrite)
-    fitted = open_model(model, device, alpha, class_alpha, pooled, novelty_level)
-    budget = budget_of(fitted, max_errors, max_error_rate, rule, only_label)
-    reader = Reader.like(
-        fitted.backbone_, BackboneChoice(backbone, weights, None, precision, device), label, split
+    changes = PolicyChanges(
+        alpha,
+        arguments.class_alphas(class_alpha),
+        pooled,
+        novelty_level,
+        max_error_rate,
+        confidence,
+        no_error_rate,
     )
-    rows = reader.read(data, lambda source: split_for(source, TEST, VAL))
-    result = evaluation(fitted, rows.features, labels_of(rows.source), None, budget, include_seen)
-    figures = result.figures | {"n_unreadable": len(rows.problems)}
+    reader = arguments.reader(backbone, weights, precision, device, label=label, split=split)
+    budget = BudgetOptions(max_errors, rule, only_label)
+    fitted, figures = job.evaluate(
+        model, data, reader, changes, budget, include_seen, report, overwrite
+    )
     if json:
         say_json(figures)
     else:
         say_evaluation(fitted, figures)
-    write_report(result.survey, figures, rows, result.rows, budget_lines(figures))

@@ -3,7 +3,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cautious._base.errors import CautiousError
 from cautious.cli import options
 from cautious.cli.output import say
 
@@ -22,25 +21,15 @@ def extract(
     config: options.Config = None,
 ) -> None:
     """Turn images into a feature store. Run it again to resume, or to take in changed images."""
-    from cautious._base.distributed import joined
-    from cautious.cli.loading import Reader, listed
-    from cautious.features import store
-    from cautious.features.encoder import BackboneChoice
-    from cautious.sources.source import Source
+    from cautious.cli import arguments
+    from cautious.jobs import extract as job
 
-    store.check_output(output)
-    reader = Reader(BackboneChoice(backbone, weights, resize, precision, device), label, split)
-    with joined(device) as world:
-        source = reader.find(images)
-        if not isinstance(source, Source):
-            raise CautiousError(
-                f"{images} holds features already; give it to calibrate or predict."
-            )
-        store.write_store(output, source, reader.backbone, overwrite, world)
-    if world.leads:
-        data = listed(store.open_store(output))
+    reader = arguments.reader(
+        backbone, weights, precision, device, resize=resize, label=label, split=split
+    )
+    if (data := job.extract(images, output, reader, overwrite)) is not None:
         unreadable = f", {len(data.problems):,} unreadable" if data.problems else ""
         say(
             f"{output}: {len(data):,} images × {data.features.shape[1]:,} features "
-            f"from {reader.backbone.spec.name}{unreadable}"
+            f"from {reader.encoder.spec.name}{unreadable}"
         )

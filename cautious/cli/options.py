@@ -51,12 +51,24 @@ NoveltyLevel = Annotated[
     Option(help="Inputs with a novelty p-value up to this are unknown. [default: 0.05]"),
 ]
 MaxErrors = Annotated[
-    float | None, Option(help="Answer as many inputs as possible with this many expected errors.")
+    float | None,
+    Option(help="Answer as many as possible with this many expected errors in this batch."),
 ]
 MaxErrorRate = Annotated[
-    float | None, Option(help="Or with this expected share of errors among the answers.")
+    float | None,
+    Option(help="The long-run share of answers that may be wrong. [default: the model's, or none]"),
 ]
-Rule = Annotated[str, Option(help="How a budget picks its answers: direct or confidence.")]
+Confidence = Annotated[
+    float | None,
+    Option(help="Keep that rate with this probability, such as 0.95, and not only on average."),
+]
+NoErrorRate = Annotated[
+    bool, Option("--no-error-rate", help="Decide by the sets, though the model has an error rate.")
+]
+Rule = Annotated[
+    str | None,
+    Option(help="How --max-errors picks its answers: direct (the default) or confidence."),
+]
 OnlyLabel = Annotated[str | None, Option(help="Spend the budget on this predicted class alone.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Overwrite = Annotated[

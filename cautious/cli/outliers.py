@@ -3,11 +3,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cautious._base.errors import CautiousError, check_share
 from cautious.cli import options
-from cautious.cli.output import fdr_lines, say_json, say_outliers
-
-MAX_NOISE = 1_000_000
+from cautious.cli.output import say_json, say_outliers
 
 
 def outliers(
@@ -31,36 +28,22 @@ def outliers(
     config: options.Config = None,
 ) -> None:
     """Count how many inputs get the empty set, or flag the outliers among them."""
-    if not 0 <= noise <= MAX_NOISE or (data is None and not noise):
-        raise CautiousError(
-            f"give DATA, or --noise with a number from 1 to {MAX_NOISE:,}, or both."
-        )
-    if fdr is not None:
-        check_share("fdr", fdr)
-    from cautious.cli.loading import Reader, open_model, reporter
-    from cautious.evaluation.metrics import outlier_figures
-    from cautious.evaluation.survey import survey
-    from cautious.features.encoder import BackboneChoice
-    from cautious.features.feature_set import joined
-    from cautious.sources import generated
+    from cautious.cli import arguments
+    from cautious.jobs import evaluate as job
+    from cautious.jobs.policy import PolicyChanges
 
-    write_report = reporter(report, overwrite)
-    fitted = open_model(model, device, alpha, class_alpha, pooled, novelty_level)
-    reader = Reader.like(
-        fitted.backbone_, BackboneChoice(backbone, weights, None, precision, device), split=split
+    fitted, figures = job.outliers(
+        model,
+        data,
+        arguments.reader(backbone, weights, precision, device, split=split),
+        PolicyChanges(alpha, arguments.class_alphas(class_alpha), pooled, novelty_level),
+        noise=noise,
+        seed=seed,
+        fdr=fdr,
+        report=report,
+        overwrite=overwrite,
     )
-    parts = [] if data is None else [reader.read(data)]
-    if noise:
-        parts.append(reader.features(generated.noise(noise, seed)))
-    rows = joined(parts)
-    result = survey(fitted, rows.features)
-    figures, flagged = outlier_figures(result, fdr)
-    figures |= {
-        "n_unreadable": len(parts[0].problems),
-        "flagged": rows.source[flagged].paths().tolist(),
-    }
     if json:
         say_json(figures)
     else:
         say_outliers(fitted, figures)
-    write_report(result, figures, rows, None, fdr_lines(figures))

@@ -2,10 +2,16 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from cautious._base.errors import listing
 from cautious._base.text import printable
+from cautious.evaluation.sentences import budget_lines, fdr_lines
+
+if TYPE_CHECKING:
+    from cautious.model.model import Model
 
 _MOST_CLASSES = 30
 
@@ -31,27 +37,56 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         say("  ".join([first.ljust(widths[0]), *cells]))
 
 
-def say_classes(model: Any) -> None:
+def say_classes(model: "Model") -> None:
     """Each class's rows and threshold."""
-    ranks, density = model.calibration_.ranks(True), model.density_
-    columns = {
-        "class": [model.class_name(label) for label in model.classes_.tolist()],
+    ranks, density = model.calibration.ranks(True), model.head.density
+    columns: dict[str, Any] = {
+        "class": [model.class_name(label) for label in model.classes.tolist()],
         "rows": ["-"] * len(ranks.rows) if density is None else density.counts,
         "calibration rows": ranks.rows,
-        "threshold": [f"{threshold:.4g}" for threshold in model.thresholds_],
+        "threshold": [f"{threshold:.4g}" for threshold in model.thresholds().tolist()],
     }
     if (ranks.units < ranks.rows).any():
         columns["independent"] = ranks.units
     say_table(list(columns), zip(*columns.values(), strict=True))
 
 
-def say_evaluation(model: Any, figures: dict[str, Any]) -> None:
+def say_model(model: "Model", path: Path) -> None:
+    """What it is, and what it made of its data."""
+    source = "leave-one-out" if model.leaves_one_out else "a holdout"
+    kind = "per-class" if model.policy.per_class else "pooled"
+    density = f", bandwidth {model.density.bandwidth:.3g}" if model.head.density else ""
+    score = f"{model.settings.conformity} score{density}"
+    say(f"{path}: {len(model.classes):,} classes, {score}, {kind} thresholds from {source}")
+    for sentence in filter(None, (model.schema.kind, model.notes.kin)):
+        say(str(sentence))
+    say_forecast(model)
+
+
+def say_forecast(model: "Model", write: Callable[[str], None] = say) -> None:
+    from cautious.model.forecast import forecast
+
+    if (expected := forecast(model)) is not None:
+        write(str(expected))
+
+
+def say_prediction(model: "Model", line: dict[str, Any]) -> None:
+    labels = line["labels"] if line["answer"] is None else [line["answer"]]
+    detail = line["reason"] or f"{{{listing(map(model.class_name, labels))}}}"
+    say(f"{line['decision']:<10}  {line['path']}  {detail}")
+
+
+def say_evaluation(model: "Model", figures: dict[str, Any]) -> None:
     low, high = figures["coverage_interval"]
-    say(f"{figures['n']:,} inputs, {_level(figures)}")
+    total, others = figures["n"] + figures["n_other"], figures["n_other"]
+    lacking = f", {others:,} of them of classes that the model lacks" if others else ""
+    say(f"{total:,} inputs{lacking}, {_level(figures)}")
     say(
         f"coverage    {figures['coverage']:.3f}  (promised {figures['promised']:.3f}; "
-        f"95% interval {low:.3f} to {high:.3f})"
+        f"95% interval {low:.3f} to {high:.3f}){' in its own classes' if others else ''}"
     )
+    wrong, answers = figures["wrong_answers"], figures["answers"]
+    say(f"answers     {answers:,}, of which {wrong:,} are wrong ({wrong / max(1, answers):.1%})")
     _say_sets(figures)
     say(f"accuracy    top-1 {figures['top1']:.1%}, top-5 {figures['top5']:.1%}")
     for line in budget_lines(figures):
@@ -73,14 +108,14 @@ def say_evaluation(model: Any, figures: dict[str, Any]) -> None:
             if a in (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
         ],
     )
-    if others := figures["other_classes"]:
+    if lacked := figures["other_classes"]:
         say()
-        rows = [(label, row["n"], f"{row['unknown_rate']:.1%}") for label, row in others.items()]
+        rows = [(label, row["n"], f"{row['unknown_rate']:.1%}") for label, row in lacked.items()]
         say_table(["not in the model", "n", "called unknown"], rows)
     say_doubts(model, figures["shift"])
 
 
-def say_outliers(model: Any, figures: dict[str, Any]) -> None:
+def say_outliers(model: "Model", figures: dict[str, Any]) -> None:
     say(f"{figures['n']:,} inputs, {_level(figures)}")
     _say_sets(figures)
     for line in fdr_lines(figures):
@@ -90,32 +125,14 @@ def say_outliers(model: Any, figures: dict[str, Any]) -> None:
     say_doubts(model, figures["shift"])
 
 
-def budget_lines(figures: dict[str, Any]) -> list[str]:
-    if not (budget := figures.get("budget")):
-        return []
-    limit = budget["max_errors"]
-    limit = (
-        f"an error rate of {budget['max_error_rate']:g}" if limit is None else f"{limit:g} errors"
-    )
-    return [
-        f"A budget of {limit} answered {budget['answered']:,} inputs "
-        f"({budget['answered_rate']:.1%}), "
-        f"{budget['errors']:,} of them wrongly ({budget['error_rate']:.1%})."
-    ]
-
-
-def fdr_lines(figures: dict[str, Any]) -> list[str]:
-    if "fdr" not in figures:
-        return []
-    return [f"{figures['n_flagged']:,} outliers at a false discovery rate of {figures['fdr']:g}."]
-
-
-def say_doubts(model: Any, shift: dict[str, Any] | None, write: Any = say) -> None:
+def say_doubts(
+    model: "Model", shift: dict[str, Any] | None, write: Callable[[str], None] = say
+) -> None:
     """The reasons not to rely on the guarantee, if there are any."""
     from cautious.conformal.shift import Shift
 
-    if model.caveat_:
-        write(model.caveat_)
+    if model.notes.caveat:
+        write(model.notes.caveat)
     if shift and shift["detected"]:
         write(str(Shift(**shift)))
 
@@ -132,7 +149,7 @@ def _say_sets(figures: dict[str, Any]) -> None:
     )
 
 
-def _say_class_figures(model: Any, classes: dict[str, dict[str, Any]]) -> None:
+def _say_class_figures(model: "Model", classes: dict[str, dict[str, Any]]) -> None:
     shown = list(classes.items())
     say()
     if len(shown) > _MOST_CLASSES:

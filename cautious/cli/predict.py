@@ -1,10 +1,11 @@
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from cautious._base.errors import CautiousError
 from cautious.cli import options
+from cautious.cli.output import note, say_doubts, say_forecast, say_prediction
 
 
 def predict(
@@ -18,7 +19,9 @@ def predict(
     novelty_level: options.NoveltyLevel = None,
     max_errors: options.MaxErrors = None,
     max_error_rate: options.MaxErrorRate = None,
-    rule: options.Rule = "direct",
+    confidence: options.Confidence = None,
+    no_error_rate: options.NoErrorRate = False,
+    rule: options.Rule = None,
     only_label: options.OnlyLabel = None,
     split: options.Split = None,
     backbone: options.Backbone = None,
@@ -29,38 +32,27 @@ def predict(
     config: options.Config = None,
 ) -> None:
     """Give each input a set of labels, and a decision: answer, ambiguous, unknown or unreadable."""
-    from cautious._base.distributed import joined
-    from cautious.cli import records
-    from cautious.cli.loading import Reader, budget_of, open_model, reporter
-    from cautious.evaluation.metrics import unlabelled_figures
-    from cautious.evaluation.survey import survey
-    from cautious.features.encoder import BackboneChoice
-    from cautious.streaming import outcomes
+    from cautious.cli import arguments
+    from cautious.jobs import predict as job
+    from cautious.jobs.policy import BudgetOptions, PolicyChanges
 
-    if output is not None:
-        records.check_output(output, overwrite)
-    write_report = reporter(report, overwrite)
-    with joined(device) as world:
-        fitted = open_model(model, device, alpha, class_alpha, pooled, novelty_level)
-        budget = budget_of(fitted, max_errors, max_error_rate, rule, only_label)
-        choice = BackboneChoice(backbone, weights, None, precision, device)
-        reader = Reader.like(fitted.backbone_, choice, split=split)
-        found = reader.find(data)
-        if report and world.size > 1:
-            raise CautiousError(
-                "--report needs one process; extract under torchrun, then predict alone."
-            )
-        whole = reader.features(found) if report else None
-        results = outcomes(
-            fitted, found if whole is None else whole, reader.features, budget, world
-        )
-        if world.leads:
-            records.write(fitted, results, output)
-        else:
-            list(results)
-    if whole is not None and len(whole):
-        result = survey(fitted, whole.features)
-        notes = (
-            ["The decisions on this page follow the sets, not the error budget."] if budget else []
-        )
-        write_report(result, unlabelled_figures(result), whole, None, notes)
+    changes = PolicyChanges(
+        alpha,
+        arguments.class_alphas(class_alpha),
+        pooled,
+        novelty_level,
+        max_error_rate,
+        confidence,
+        no_error_rate,
+    )
+    reader = arguments.reader(backbone, weights, precision, device, split=split)
+    budget = BudgetOptions(max_errors, rule, only_label)
+    summary = job.predict(
+        model, data, output or say_prediction, reader, changes, budget, report, overwrite
+    )
+    if summary is not None:
+        counts = ", ".join(f"{count:,} {name}" for name, count in sorted(summary.decisions.items()))
+        note(f"{output}: {counts}" if output else counts)
+        if max_errors is None and not summary.decisions["answer"]:
+            say_forecast(summary.model, note)
+        say_doubts(summary.model, asdict(summary.shift) if summary.shift else None, note)

@@ -21,9 +21,9 @@ def train_backbone(
 ) -> None:
     """Train a small network (5 convolutions, 2 dense layers). Run it again to resume."""
     from cautious.features import training as trainer
-    from cautious.sources.detect import read_source
+    from cautious.sources.detect import read_labelled
 
-    source, schedule = read_source(images, label), trainer.Schedule(epochs, size, groups, seed)
+    source, schedule = read_labelled(images, label), trainer.Schedule(epochs, size, groups, seed)
     trained = trainer.train_backbone(source, output, schedule, device, overwrite, say)
     say(
         f"{output}: trained on {len(trained.seen):,} of {len(source):,} images; use it with "

@@ -12,7 +12,6 @@ from cautious.conformal.scores import top_two
 
 ANSWER, AMBIGUOUS, UNKNOWN = range(3)
 DECISIONS = ("answer", "ambiguous", "unknown")
-RULES = ("direct", "confidence")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +22,10 @@ class Assessment:
     calibration: Calibration
     per_class: bool
     novelty_level: float
-    draws: Callable[[], Tensor]
+    tie_breaks: Callable[[], Tensor]  # (n,) uniform draws
 
     def sets(self, thresholds: Tensor) -> Tensor:
-        """(n, n_classes) bool, equal to `p > α`."""
+        """(n, n_classes) bool, equal to `p > Calibration.levels`."""
         scores = self.scored.scores
         # Rounded up into the scores' type, a threshold admits the same scores with no cast of them.
         bounds = thresholds.to(scores)
@@ -40,7 +39,7 @@ class Assessment:
 
     @cached_property
     def smoothed_p(self) -> Tensor:
-        draws = self.draws().to(self.scored.scores.device)
+        draws = self.tie_breaks().to(self.scored.scores.device)
         return self.calibration.ranks(self.per_class).p_values(self.scored.scores, draws)
 
     @cached_property
@@ -65,16 +64,15 @@ class Assessment:
     @cached_property
     def novelty_p(self) -> Tensor | None:
         """The rank of the total density among the calibration rows'; None without a density."""
-        totals = self.scored.totals
-        return None if totals is None else self.calibration.novelty.p_values(totals[:, None])[:, 0]
+        log_total = self.scored.log_total
+        return None if log_total is None else self.calibration.novelty_p(log_total)
 
     @cached_property
     def novel(self) -> Tensor:
-        """(n,) bool. A row below every calibration row is novel, however few of those there are."""
+        """(n,) bool."""
         if self.novelty_p is None:
             return torch.zeros_like(self.best, dtype=torch.bool)
-        lowest = 1 / (len(self.calibration.novelty.scores) + 1)
-        return self.novelty_p <= max(self.novelty_level, lowest)
+        return self.calibration.is_novel(self.novelty_p, self.novelty_level)
 
     def error_p(self, rule: str, only: int | None = None) -> tuple[Tensor, Tensor]:
         """Each row's answer (n,) int64, and a smoothed p with P(wrong and p ≤ t) ≤ t.
@@ -83,16 +81,23 @@ class Assessment:
         """
         if rule == "direct":
             best, top, second = top_two(self.scored.evidence)
-            keys, draws = -margins(top, second)[:, None], self.draws().to(best.device)
+            keys, draws = -margins(top, second)[:, None], self.tie_breaks().to(best.device)
             p = self.calibration.errors(only).p_values(keys, draws)[:, 0]
         else:
             best, top, second = top_two(self.smoothed_p)
             tied = self.smoothed_p.gather(1, self.best[:, None])[:, 0] == top
             best, p = torch.where(tied, self.best, best), second.clamp(min=0)
-        barred = self.novel if only is None else self.novel | (best != only)
-        return best, p.masked_fill(barred, torch.inf)
+        return best, p.masked_fill(self._barred(best, only), torch.inf)
+
+    def margin(self, only: int | None = None) -> tuple[Tensor, Tensor]:
+        """Each row's answer, and its lead over the runner-up: -∞ where `error_p` is +∞."""
+        best, top, second = top_two(self.scored.evidence)
+        return best, margins(top, second).masked_fill_(self._barred(best, only), -torch.inf)
+
+    def _barred(self, best: Tensor, only: int | None) -> Tensor:
+        return self.novel if only is None else self.novel | (best != only)
 
 
-def decide(sizes: Tensor, novel: Tensor) -> Tensor:
+def decision_codes(sizes: Tensor, novel: Tensor) -> Tensor:
     """(n,) int64, positions in `DECISIONS`, from set sizes and novelty."""
     return torch.where(novel | (sizes == 0), UNKNOWN, torch.where(sizes == 1, ANSWER, AMBIGUOUS))

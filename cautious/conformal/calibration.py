@@ -1,4 +1,4 @@
-"""What is kept of the calibration rows, and the rankings that follow from it."""
+"""What is kept of the calibration rows, and the ranks, thresholds and cutoffs that follow."""
 
 import math
 from dataclasses import dataclass
@@ -7,9 +7,11 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
+from xxhash import xxh3_64_intdigest
 
-from cautious._base.arrays import Columns
+from cautious._base.arrays import Columns, occurrences, to_numpy
 from cautious._base.errors import CautiousError, listing
+from cautious.conformal.cutoffs import ErrorCurve
 from cautious.conformal.levels import Alpha, check_sizes, class_alphas
 from cautious.conformal.ranks import Ranks
 from cautious.conformal.scores import top_two
@@ -18,16 +20,16 @@ from cautious.conformal.shift import Shift, shift_test
 
 @dataclass(frozen=True)
 class Scored:
-    """A batch of rows as a model sees them."""
+    """A batch of rows as a head sees them."""
 
     evidence: Tensor  # (n, n_classes) log densities or probabilities; the highest is the best guess
     scores: Tensor  # (n, n_classes) conformity scores
-    totals: Tensor | None  # (n,) float64 log p̂(x), if the model has a density
+    log_total: Tensor | None  # (n,) float64 log p̂(x), if the head has a density
 
 
 @dataclass(frozen=True)
-class Record(Columns):
-    """Each field is (n,), with an entry for every calibration row."""
+class RowScores(Columns):
+    """What a head makes of labelled rows. Each field is (n,)."""
 
     classes: Tensor  # int64, the true class
     scores: Tensor  # float64, its conformity score
@@ -35,32 +37,51 @@ class Record(Columns):
     best: Tensor  # int64, the class with the most evidence
     top: Tensor  # float64, that evidence
     second: Tensor  # float64, the runner-up's
-    totals: Tensor  # float64, log p̂(x); 0 without a density
-    weights: Tensor  # float64, 1/m for one of m copies
-    pooled: Tensor  # bool: in the sample in which the classes have their true shares
+    log_total: Tensor  # float64, log p̂(x); 0 without a density
 
     @classmethod
-    def of(cls, scored: Scored, classes: Tensor) -> "Record":
-        classes = classes.to(scored.scores.device)
+    def of(cls, scored: Scored, classes: np.ndarray) -> "RowScores":
+        truth = torch.from_numpy(classes).to(scored.scores.device)
         scores, own = (
-            matrix.gather(1, classes[:, None])[:, 0].double()
+            matrix.gather(1, truth[:, None])[:, 0].double()
             for matrix in (scored.scores, scored.evidence)
         )
         best, top, second = top_two(scored.evidence)
-        totals = torch.zeros_like(own) if scored.totals is None else scored.totals
-        ones = torch.ones_like(own)
-        return cls(
-            classes, scores, own, best, top.double(), second.double(), totals, ones, ones.bool()
-        )
+        log_total = torch.zeros_like(own) if scored.log_total is None else scored.log_total
+        return cls(truth, scores, own, best, top.double(), second.double(), log_total)
+
+
+@dataclass(frozen=True)
+class Units(Columns):
+    """How far each calibration row is independent evidence. Each field is (n,), on the CPU."""
+
+    groups: Tensor  # int64, 0 for none
+    copies: Tensor  # float64: its copies among the calibration rows, outside its group
+    pooled: Tensor  # bool: in the pool, a sample in which the classes have their true shares
+    pool_copies: Tensor  # float64: those of its copies that are in the pool
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    record: Record
-    labels: np.ndarray  # (n_classes,), for messages and for α by label
-    grouped: bool = False  # Whether the user named groups.
+    rows: RowScores
+    units: Units
+    labels: np.ndarray  # (n_classes,)
+    tie_seed: int  # For smoothed p-values.
+    grouped: bool  # Whether the rows come in named groups or in shoots.
+
+    @classmethod
+    def of(
+        cls, rows: RowScores, units: Units, labels: np.ndarray, seed: int, shoots: bool = False
+    ) -> "Calibration":
+        # With draws that no calibration changes, a common row would be lucky in every model.
+        tie_seed = xxh3_64_intdigest(to_numpy(rows.scores.float()).tobytes(), seed)
+        return cls(rows, units, labels, tie_seed, shoots or bool(units.groups.any()))
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
     def ranks(self, per_class: bool) -> Ranks:
+        """The scores by stratum: a stratum for each class, or one for the pool."""
         return self._by_class if per_class else self._pooled
 
     def thresholds(self, alpha: Alpha, per_class: bool) -> Tensor:
@@ -79,13 +100,23 @@ class Calibration:
             )
         return thresholds
 
-    @cached_property
-    def novelty(self) -> Ranks:
-        """Ranks the total density log p̂(x)."""
-        return Ranks(self._pool.totals, self._pool.weights)
+    def levels(self, alpha: Alpha, per_class: bool) -> np.ndarray:
+        """(n_classes,) float64: a class is in the set if its p-value is over this.
+
+        It is α, unless there are too few independent rows for α.
+        """
+        return np.maximum(class_alphas(alpha, self.labels, per_class), self.ranks(per_class).floors)
+
+    def novelty_p(self, log_total: Tensor) -> Tensor:
+        """(n,) float64: the rank of each total density among the pool's."""
+        return self._novelty.p_values(log_total[:, None])[:, 0]
+
+    def is_novel(self, novelty_p: Tensor, level: float) -> Tensor:
+        """(n,) bool. A row below every calibration row is novel, however few of those there are."""
+        return novelty_p <= max(level, self._novelty.floors.item())
 
     def shift(self, novelty_p: np.ndarray) -> Shift:
-        return shift_test(novelty_p, int(self.novelty.rows[0]), int(self.novelty.units[0]))
+        return shift_test(novelty_p, int(self._novelty.units[0]))
 
     def errors(self, only: int | None) -> Ranks:
         """Ranks minus the margin among the wrong rows; right rows never count against one.
@@ -98,26 +129,72 @@ class Calibration:
             if only is not None:
                 wrong &= pool.best == only
             keys = torch.where(wrong, -margins(pool.top, pool.second), math.inf)
-            self._errors[only] = Ranks(keys, pool.weights)
+            self._errors[only] = Ranks(keys, self._pool_weights)
         return self._errors[only]
+
+    def error_curve(self, only: int | None, novelty_level: float | None) -> ErrorCurve:
+        """Of the pool's rows that would be answered: not novel, and with `only` as best guess."""
+        pool = self._pool
+        eligible = (
+            torch.ones_like(pool.best, dtype=torch.bool) if only is None else pool.best == only
+        )
+        if novelty_level is not None:
+            eligible &= ~self.is_novel(self.novelty_p(pool.log_total), novelty_level)
+        columns = margins(pool.top, pool.second), pool.best != pool.classes, self._pool_weights
+        return ErrorCurve.of(*map(to_numpy, (*columns, eligible)))
+
+    def cutoff(
+        self, rate: float, confidence: float | None, only: int | None, novelty_level: float | None
+    ) -> float | None:
+        """The margin from which inputs are answered at this error rate; None if none may be."""
+        if (key := (rate, confidence, only, novelty_level)) not in self._cutoffs:
+            curve = self.error_curve(only, novelty_level)
+            place = curve.place(rate, confidence)
+            self._cutoffs[key] = None if place is None else float(curve.cutoffs[place])
+        return self._cutoffs[key]
 
     @cached_property
     def _errors(self) -> dict[int | None, Ranks]:
         return {}
 
     @cached_property
-    def _pool(self) -> Record:
-        return self.record[self.record.pooled]
+    def _cutoffs(self) -> dict[tuple[object, ...], float | None]:
+        return {}
+
+    @cached_property
+    def _pool(self) -> RowScores:
+        return self.rows[self.units.pooled]
+
+    @cached_property
+    def _pool_weights(self) -> Tensor:
+        units = self.units[self.units.pooled]
+        return _weights(units.groups, units.pool_copies).to(self.rows.scores.device)
+
+    @cached_property
+    def _novelty(self) -> Ranks:
+        return Ranks(self._pool.log_total, self._pool_weights)
 
     @cached_property
     def _by_class(self) -> Ranks:
-        return Ranks(self.record.scores, self.record.weights, self.record.classes, len(self.labels))
+        rows = self.rows
+        weights = _weights(self.units.groups, self.units.copies, rows.classes).to(
+            rows.scores.device
+        )
+        return Ranks(rows.scores, weights, rows.classes, len(self.labels))
 
     @cached_property
     def _pooled(self) -> Ranks:
-        return Ranks(self._pool.scores, self._pool.weights)
+        return Ranks(self._pool.scores, self._pool_weights)
 
 
 def margins(top: Tensor, second: Tensor) -> Tensor:
     """The lead of the best class over the runner-up; 0 if no class has any evidence."""
     return (top.double() - second.double()).nan_to_num_(0, math.inf)
+
+
+def _weights(groups: Tensor, copies: Tensor, *strata: Tensor) -> Tensor:
+    """(n,) float64: 1/m for one of m rows of a stratum that are one group or copies."""
+    if not groups.any():
+        return 1 / (1 + copies)
+    sizes = torch.from_numpy(occurrences(*map(to_numpy, (groups, *strata))))
+    return 1 / (sizes.masked_fill(groups == 0, 1) + copies)

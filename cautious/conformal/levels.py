@@ -43,8 +43,8 @@ def check_sizes(
     """Refuse strata whose threshold would be -∞: they would be in every set, and none be empty.
 
     labels: (n_strata,), or None if pooled; units: how many of the rows are independent. A shortage
-    of those is an error too if most rows are copies. Otherwise, and for groups that the user
-    named, the lowest score serves as the threshold and a warning gives the coverage that holds.
+    of those is an error too if most rows are copies. Otherwise, and for named groups or
+    shoots, the lowest score serves as the threshold and a warning gives the coverage that holds.
     """
     needed = np.array([rows_needed(alpha) for alpha in alphas.tolist()])
     units = rows if units is None else units
@@ -69,7 +69,7 @@ def check_sizes(
     problem = listing(map(describe, shown.tolist()), 5)
     if not refused.any():
         warn(
-            f"{problem}. A group or a run of near-copies counts once, so coverage there is "
+            f"{problem}. A group or a set of near-copies counts once, so coverage there is "
             f"guaranteed only to {fewest / (fewest + 1):.0%}; add independent rows or raise alpha."
         )
         return

@@ -9,28 +9,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_TICKS = 10**6  # Weights are summed in millionths, as whole numbers.
 
-def p_value(at_most: Any, rows: Any, units: Any) -> Any:
-    """The p-value of a score with `at_most` of `rows` calibration scores at or below it.
 
-    `units` is how many of the rows are independent; if all are, this is (at_most + 1) / (rows + 1).
-    With copies it is the hierarchical p-value of Lee, Barber and Willett (2023) for equal groups.
-    For integers or tensors. It is one division of exact integers, so it equals α exactly
-    where the fractions are equal.
+def p_value(at_most: Any, units: Any, ticks: int = 1) -> Any:
+    """The p-value of a score with `at_most / ticks` of `units` calibration units at or below it.
+
+    A unit is an independent row, or a group or a set of copies, whose weight of 1 is shared among
+    its rows (Lee, Barber and Willett 2023). For integers or tensors. It is one division of exact
+    integers, so it equals α exactly where the fractions are equal.
     """
-    return (rows + at_most * units) / (rows * (units + 1))
+    return (ticks + at_most) / (ticks * (units + 1))
 
 
 @cache
-def rank(alpha: float, rows: int, units: int) -> int:
-    """Which smallest score is the threshold: floor(α(n + 1)) for independent rows, 0 for none.
-
-    Counting the p-values that are at most α keeps a set equal to {y : p_y > α} whatever rounding
-    α itself went through.
-    """
-    if rows < rows_needed(alpha):
-        return 0
-    return max(1, bisect_right(range(rows), alpha, key=lambda count: p_value(count, rows, units)))
+def rank(alpha: float, units: int) -> int:
+    """How many of the p-values that so many units can give are at most α: floor(α(n + 1))."""
+    return bisect_right(range(units), alpha, key=lambda count: p_value(count, units))
 
 
 @cache
@@ -47,37 +42,65 @@ class Ranks:
     ) -> None:
         """scores, weights: (n,) float64, where m copies weigh 1/m each; strata: (n,) int64."""
         strata = torch.zeros_like(scores, dtype=torch.int64) if strata is None else strata
-        scores, order = scores.sort()
-        self.scores = scores[strata[order].argsort(stable=True)]
-        numbers = strata.numpy(force=True)
+        order = scores.argsort()
+        order = order[strata[order].argsort(stable=True)]
+        self.scores = scores[order]
+        numbers, shares = strata[order].numpy(force=True), weights[order].numpy(force=True)
         self.rows = np.bincount(numbers, minlength=n_strata)
-        units = np.bincount(numbers, weights.numpy(force=True), n_strata).round()
-        self.units = units.astype(np.int64).clip(np.minimum(self.rows, 1), self.rows)
+        sums = np.bincount(numbers, shares, n_strata)
+        self.units = sums.round().astype(np.int64).clip(np.minimum(self.rows, 1), self.rows)
         self.starts = self.rows.cumsum() - self.rows
+        # For each score, the weight up to it in its stratum, whose weights sum to its units.
+        reached = (shares * (self.units[numbers] / sums[numbers])).cumsum()
+        reached -= np.concatenate([[0], reached])[self.starts][numbers]
+        self._strata, self._reached = numbers, np.rint(reached * _TICKS).clip(1)
+        self._weighted = bool((shares != 1).any())
+
+    @property
+    def floors(self) -> np.ndarray:
+        """(n_strata,) float64: the p-value of a score below all others."""
+        return p_value(0, self.units)
 
     def thresholds(self, alphas: np.ndarray) -> Tensor:
-        """(n_strata,) float64 for (n_strata,) α: -∞ for a stratum with too few rows."""
-        cases = zip(alphas.tolist(), self.rows.tolist(), self.units.tolist(), strict=True)
-        ranks = np.array([rank(*case) for case in cases])
+        """(n_strata,) float64 for (n_strata,) α: -∞ for a stratum with too few rows.
+
+        Counting the p-values that are at most α keeps a set equal to {y : p_y > α} whatever
+        rounding α itself went through. With enough rows but too few units, no p-value is that
+        small, and the lowest score serves.
+        """
+        passed = self._p_at_scores <= alphas[self._strata]
+        places = (
+            self.starts + 1 + np.bincount(self._strata, passed, len(self.rows)).astype(np.int64)
+        )
         padded = torch.cat([self.scores.new_tensor([-math.inf]), self.scores])
-        return padded[np.where(ranks > 0, self.starts + ranks, 0)]
+        return padded[np.where(p_value(0, self.rows) <= alphas, places, 0)]
 
     def p_values(self, scores: Tensor, draws: Tensor | None = None) -> Tensor:
         """(n, n_columns) float64: each column against its stratum, or all against the only one.
 
         With `draws`, (n,) uniform, ties are broken at random: smoothed p-values are exactly
-        uniform, and can fall below 1 / (rows + 1).
+        uniform, and can fall below 1 / (units + 1).
         """
-        sizes = np.maximum(self.rows, 1), self.units
-        rows, units = (torch.as_tensor(size, device=scores.device).double() for size in sizes)
-        at_most = self._counts(scores, "right")
-        p = p_value(at_most, rows, units)
-        if draws is not None:
-            below = self._counts(scores, "left").mul_(units / (rows * (units + 1)))
-            return p.sub_(below).mul_(draws[:, None]).add_(below)
-        if (self.units < self.rows).any():  # As `rank`, which never gives up the lowest score.
-            p = torch.where((at_most == 0) & (units > 0), 1 / (rows + 1), p)
-        return p
+        units = torch.as_tensor(self.units, device=scores.device).double()
+        ticks = _TICKS if self._weighted else 1
+        p = p_value(self._weights(scores, "right"), units, ticks)
+        if draws is None:
+            return p
+        below = self._weights(scores, "left").div_(ticks * (units + 1))
+        return p.sub_(below).mul_(draws[:, None]).add_(below)
+
+    @cached_property
+    def _p_at_scores(self) -> np.ndarray:
+        return p_value(self._reached, self.units[self._strata], _TICKS)
+
+    def _weights(self, scores: Tensor, side: str) -> Tensor:
+        """`_counts`, or with unequal weights those of the scores that it counts, in ticks."""
+        counts = self._counts(scores, side)
+        if not self._weighted:
+            return counts
+        table = np.insert(self._reached, self.starts, 0)  # Each stratum starts with a count of 0.
+        firsts = torch.from_numpy(self.starts + np.arange(len(self.rows))).to(scores.device)
+        return torch.from_numpy(table).to(scores.device)[counts.long().add_(firsts)]
 
     def _counts(self, scores: Tensor, side: str) -> Tensor:
         """How many calibration scores are below ("left") or at most ("right") each score."""

@@ -1,4 +1,4 @@
-"""The reject option: which rows of a batch to answer within an error budget."""
+"""The reject option: which rows to answer within an error budget."""
 
 from dataclasses import dataclass
 from numbers import Real
@@ -6,38 +6,71 @@ from typing import Any
 
 import numpy as np
 from scipy.stats import false_discovery_control
+from torch import Tensor
 
 from cautious._base.arrays import to_numpy
-from cautious._base.errors import CautiousError, check_choice, check_share
-from cautious.conformal.assessment import RULES
+from cautious._base.errors import CautiousError, check_choice, check_share, warn
+from cautious.conformal.assessment import Assessment
+
+RULES = ("direct", "confidence")
 
 
 @dataclass(frozen=True)
 class Budget:
-    """At most `max_errors` expected errors in the batch, or an expected share of at most
-    `max_error_rate` among the answers. With `only_label`, no other answer is given.
+    """At most `max_errors` expected errors in each batch, or a long-run share of at most
+    `max_error_rate` among the answers, however the inputs are batched.
+
+    With `confidence`, the rate holds for this very model with that probability, and not only on
+    average over calibration sets. With `only_label`, no other answer is given.
     """
 
     max_errors: float | None = None
     max_error_rate: float | None = None
     rule: str = "direct"
     only_label: Any = None
+    confidence: float | None = None
 
     def __post_init__(self) -> None:
         check_choice("rule", self.rule, RULES)
         if (self.max_errors is None) == (self.max_error_rate is None):
             raise CautiousError("give one budget: either max_errors or max_error_rate.")
+        if self.confidence is not None:
+            check_share("confidence", self.confidence)
         if self.max_errors is None:
             check_share("max_error_rate", self.max_error_rate)
+            if self.rule != "direct":
+                warn("an error rate always answers by the margin; the rule applies to max_errors.")
         elif not (isinstance(self.max_errors, Real) and 0 <= self.max_errors < np.inf):
             raise CautiousError(f"max_errors is {self.max_errors!r}; give a number from 0 up.")
+        elif self.confidence is not None:
+            raise CautiousError("confidence goes with max_error_rate; drop it, or give a rate.")
 
-    def accept(self, error_p: np.ndarray) -> np.ndarray:
-        """(n,) bool from the whole batch's `Assessment.error_p`."""
-        if self.max_errors is not None:
-            return expected_errors(error_p) <= self.max_errors
-        # Conformal selection (Jin and Candès 2023).
-        return discoveries(np.minimum(error_p, 1), check_share("rate", self.max_error_rate))
+
+@dataclass(frozen=True)
+class Selector:
+    """A budget as one model applies it."""
+
+    budget: Budget
+    only: int | None = None  # The number of `only_label`.
+    cutoff: float | None = None  # For an error rate: the least margin, if any keeps to it.
+
+    @property
+    def by_batch(self) -> bool:
+        """Whether a row's fate depends on the size of its batch."""
+        return self.budget.max_errors is not None
+
+    def risks(self, batch: Assessment) -> tuple[Tensor, Tensor]:
+        """Each row's answer (n,) int64, and (n,) float64 that is lower for surer rows."""
+        if self.by_batch:
+            return batch.error_p(self.budget.rule, self.only)
+        best, margin = batch.margin(self.only)
+        return best, -margin
+
+    def accept(self, risks: np.ndarray) -> np.ndarray:
+        """(n,) bool. If `by_batch`, these must be the `risks` of the whole batch."""
+        if self.budget.max_errors is not None:
+            return expected_errors(risks) <= self.budget.max_errors
+        return np.zeros(len(risks), dtype=bool) if self.cutoff is None else -risks >= self.cutoff
 
 
 def expected_errors(error_p: np.ndarray) -> np.ndarray:

@@ -12,17 +12,17 @@ def log_add(left: Tensor, right: Tensor | float) -> Tensor:
     return torch.stack([left, right]).logsumexp(0)
 
 
-def contrast(log_density: Tensor, totals: Tensor, log_floor: float) -> Tensor:
+def contrast(log_density: Tensor, log_total: Tensor, log_floor: float) -> Tensor:
     """`log p̂(x|y) - log(p̂(x) + ε)`: a posterior inside the data, and the density outside.
 
-    totals: (n,) log p̂(x), the sum over classes; log_floor: log ε.
+    log_total: (n,) log p̂(x), the sum over classes; log_floor: log ε.
     """
-    return log_density - log_add(totals, log_floor)[:, None]
+    return log_density - log_add(log_total, log_floor)[:, None]
 
 
-def gated(probabilities: Tensor, totals: Tensor, log_floor: float) -> Tensor:
+def gated(probabilities: Tensor, log_total: Tensor, log_floor: float) -> Tensor:
     """Any classifier's probabilities times `p̂(x) / (p̂(x) + ε)`."""
-    return probabilities * contrast(totals[:, None], totals, log_floor).exp()
+    return probabilities * contrast(log_total[:, None], log_total, log_floor).exp()
 
 
 def top_two(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:

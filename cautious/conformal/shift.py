@@ -29,16 +29,16 @@ class Shift:
         )
 
 
-def shift_test(novelty_p: np.ndarray, rows: int, units: int) -> Shift:
-    """Whether too many of a batch's novelty p-values are small, given `rows` calibration rows of
-    which `units` are independent.
+def shift_test(novelty_p: np.ndarray, units: int) -> Shift:
+    """Whether too many of a batch's novelty p-values are small, given `units` independent
+    calibration rows.
 
     The p-values share one calibration set, so the number under its r-th lowest score is
     beta-binomial, not binomial. A few tails are tested, with Bonferroni's correction.
     """
     tests = []
-    for r in {max(1, rank(tail, rows, units)) for tail in _TAILS}:
-        tail = p_value(r - 1, rows, units)
+    for r in {max(1, rank(tail, units)) for tail in _TAILS}:
+        tail = p_value(r - 1, units)
         count = int((novelty_p <= tail).sum())
         law = betabinom(len(novelty_p), tail * (units + 1), (1 - tail) * (units + 1))
         chance = law.pmf(np.arange(count, len(novelty_p) + 1)).sum()

@@ -1,6 +1,6 @@
 """Random numbers that follow from a seed and a row's content, so that order changes nothing."""
 
-from collections.abc import Iterator
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -8,19 +8,39 @@ import torch
 from torch import Tensor
 from xxhash import xxh3_64_intdigest
 
-from cautious._base.arrays import to_numpy
+from cautious._base.inputs import row_hashes
 
 
 def row_draws(rows: Any, seed: int, purpose: str) -> Tensor:
-    """(n,) float64, uniform on (0, 1). Each `purpose` has draws of its own."""
-    seed = xxh3_64_intdigest(f"{purpose} {seed}".encode())
-    contents: Iterator[Any]
-    if hasattr(rows, "toarray"):  # A SciPy sparse matrix.
-        contents = (row.indices.tobytes() + row.data.tobytes() for row in rows.tocsr())
-    elif (values := to_numpy(rows)).dtype.kind in "biuf":
-        numbers = np.ascontiguousarray(values, dtype=np.float64).reshape(len(values), -1)
-        contents = (row.data for row in numbers)
-    else:
-        contents = (repr(row).encode() for row in values.tolist())
-    hashes = np.fromiter((xxh3_64_intdigest(content, seed) for content in contents), np.uint64)
+    """(n,) float64, uniform on (0, 1), and equal for equal rows. Each `purpose` has its own."""
+    return _uniform(row_hashes(rows, _seed_for(purpose, seed)))
+
+
+class TieBreaks:
+    """The draws of one batch, which may come in parts. Each repeat of a row gets its own: with one
+    between them, equal rows would pass or fail together, and could overspend a budget together.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._seed = _seed_for("smoothing", seed)
+        self._repeats: Counter[int] = Counter()
+
+    def hashes(self, rows: Any) -> np.ndarray:
+        return row_hashes(rows, self._seed)
+
+    def draw(self, hashes: np.ndarray) -> Tensor:
+        """(n,) float64, uniform on (0, 1), for the batch's next rows."""
+        hashes = hashes.copy()
+        for place, content in enumerate(hashes.tolist()):
+            if repeat := self._repeats[content]:
+                hashes[place] = xxh3_64_intdigest(repeat.to_bytes(8), content)
+            self._repeats[content] += 1
+        return _uniform(hashes)
+
+
+def _seed_for(purpose: str, seed: int) -> int:
+    return xxh3_64_intdigest(f"{purpose} {seed}".encode())
+
+
+def _uniform(hashes: np.ndarray) -> Tensor:
     return torch.from_numpy(((hashes >> 12) + 0.5) / 2**52)

@@ -1,13 +1,14 @@
 """The automatic bandwidth: the one under which left-out rows best predict their labels."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cautious._base.arrays import by_class
-from cautious.density.copies import copy_radii, same_group
+from cautious.density.leave_out import LeaveOut
 from cautious.density.rows import Rows, squared_distances
 
 _SAMPLE_ROWS = 16_384
@@ -31,9 +32,10 @@ def tuning_sample(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def choose_bandwidth(
-    rows: Rows, classes: Tensor, groups: Tensor, near_copies: float, rng: np.random.Generator
+    rows: Rows, classes: Tensor, kin_of: Callable[[np.ndarray], LeaveOut], rng: np.random.Generator
 ) -> float:
-    """h for `rows`, which are sorted by class; classes and groups: (n,) int64.
+    """h for `rows`, which are sorted by class; classes: (n,) int64. `kin_of` says which of
+    the rows those at some positions must be scored without.
 
     The first guess at h² is the squared distance to a row's √n-th neighbour in its class, over the
     dimension (embeddings behave as if they had about 24). Of the grid points around it that tie
@@ -44,8 +46,7 @@ def choose_bandwidth(
     chosen = np.sort(rng.permutation(len(rows))[:_QUERIES])
     queries, truth = rows[chosen], classes[chosen]
     distances = squared_distances(rows, queries)
-    if groups.any():
-        distances.masked_fill_(same_group(groups[chosen], groups[:, None]), math.inf)
+    distances.masked_fill_(kin_of(chosen).mask(distances.device).T, math.inf)
 
     reaches = []
     ends = counts.cumsum(0).tolist()
@@ -53,7 +54,7 @@ def choose_bandwidth(
         members = slice(ends[number] - int(counts[number]), ends[number])
         asking = (truth == number).nonzero()[:, 0]
         own = distances[members, int(asking[0]) : int(asking[-1]) + 1]
-        own.masked_fill_(own <= copy_radii(queries[asking], rows[members], near_copies), math.inf)
+        own = own.masked_fill(own <= queries[asking].rounding(), math.inf)  # Ties by chance.
         neighbour = own.isfinite().sum(0, keepdim=True).double().sqrt().long().clamp_(min=1) - 1
         nearest = own.topk(int(neighbour.max()) + 1, dim=0, largest=False).values
         reaches.append(nearest.gather(0, neighbour)[0])

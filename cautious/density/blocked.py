@@ -1,14 +1,15 @@
 """The torch kernel: a block of products at a time, reduced while it is in the cache."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from cautious.density.copies import same_group
-from cautious.density.kernel_inputs import Mask, Pieces, QueryTerms, RowTerms
+from cautious.density.kernel_inputs import KernelQueries, KernelRows, Pieces
+from cautious.density.leave_out import LeaveOut, same_group
 from cautious.density.rows import products
 
 PIECE_ROWS = 512
@@ -18,12 +19,15 @@ _SAFE_EXPONENT = 100  # A sum within 2^±100 has lost nothing to overflow or und
 _GRAIN = 32_768  # torch gives a thread no fewer elements than this.
 
 
-def piece_sums(queries: QueryTerms, rows: RowTerms, pieces: Pieces, mask: Mask | None) -> Tensor:
+def piece_sums(
+    queries: KernelQueries, rows: KernelRows, pieces: Pieces, leave_out: LeaveOut | None
+) -> Tensor:
     """(n_pieces, n_queries): log2 of the sum of 2^exponent over the rows of each piece."""
     block_values = _BLOCK_VALUES * (32 if rows.values.is_cuda else 1)
     block_rows = min(max(PIECE_ROWS, block_values // len(queries)), _MAX_BLOCK_ROWS)
     sums = queries.gain.new_empty(len(pieces), len(queries))
     space = queries.gain.new_zeros(2, _padded(min(block_rows, len(rows)) * len(queries)))
+    strike_out = None if leave_out is None else _striker(leave_out, sums.device)
     first = 0
     while first < len(pieces):
         start = pieces.bounds[first]
@@ -34,8 +38,8 @@ def piece_sums(queries: QueryTerms, rows: RowTerms, pieces: Pieces, mask: Mask |
         exponents.copy_(products(rows.values[block], queries.values, out=integers))
         # Separate steps, because a fused multiply-add rounds differently in a loop's tail.
         exponents.mul_(rows.gain[block, None]).mul_(queries.gain).add_(rows.bias[block, None])
-        if mask is not None:
-            _apply(mask, exponents, pieces.classes[pieces.of_row[block]], rows.groups[block])
+        if strike_out is not None:
+            strike_out(exponents, block)
         segments, offsets = pieces.of_row[block] - first, pieces.starts[first:last] - start
         sums[first:last] = _log_sums(space, exponents, segments, offsets)
         first = last
@@ -51,14 +55,24 @@ def class_sums(sums: Tensor, pieces: Pieces) -> Tensor:
     return _log_sums(space, exponents, pieces.classes, pieces.first)
 
 
-def _apply(mask: Mask, exponents: Tensor, classes: Tensor, groups: Tensor) -> None:
-    own = ((mask.classes >= classes[0]) & (mask.classes <= classes[-1])).nonzero()[:, 0]
-    if len(own):  # Queries come sorted by class, so this span is narrow and mostly empty.
-        span = slice(int(own[0]), int(own[-1]) + 1)
-        close = exponents[:, span] >= mask.ceilings[span]
-        exponents[:, span].masked_fill_(close & (classes[:, None] == mask.classes[span]), -math.inf)
-    if mask.groups.any():
-        exponents.masked_fill_(same_group(mask.groups, groups[:, None]), -math.inf)
+def _striker(leave_out: LeaveOut, device: torch.device) -> Callable[[Tensor, slice], None]:
+    """A function that sets to -∞ what is left out of a block's (n_rows, n_queries) exponents."""
+    queries, rows = leave_out.pairs.nonzero()
+    order = rows.argsort()
+    rows = rows[order]
+    pairs = torch.from_numpy(np.stack([rows, queries[order]])).to(device, torch.int64)
+    grouped = leave_out.groups.any()
+    groups = torch.from_numpy(leave_out.groups).to(device)
+
+    def strike_out(exponents: Tensor, block: slice) -> None:
+        first, last = np.searchsorted(rows, [block.start, block.stop])
+        if first < last:
+            exponents[pairs[0, first:last] - block.start, pairs[1, first:last]] = -math.inf
+        if grouped:
+            row_groups = torch.tensor(leave_out.row_groups[block, None], device=device)
+            exponents.masked_fill_(same_group(groups, row_groups), -math.inf)
+
+    return strike_out
 
 
 def _log_sums(space: Tensor, exponents: Tensor, segments: Tensor, offsets: Tensor) -> Tensor:

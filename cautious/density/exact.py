@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from cautious.density import blocked
-from cautious.density.copies import LeaveOut
-from cautious.density.kernel_inputs import Mask, Pieces, QueryTerms, RowTerms
+from cautious.density.kernel_inputs import KernelQueries, KernelRows, Pieces
+from cautious.density.leave_out import LeaveOut
 from cautious.density.rows import Rows
 
 
@@ -32,7 +32,6 @@ class ExactSum:
         self,
         rows: Rows,
         counts: np.ndarray,
-        groups: Tensor,
         bandwidth: float,
         kernel: ModuleType | None = None,
     ) -> None:
@@ -41,17 +40,13 @@ class ExactSum:
         self.pieces = Pieces(counts, kernel.PIECE_ROWS, rows.values.device)
         self.rate = 1 / (2 * bandwidth**2 * math.log(2))  # Base-2 exponent per squared distance.
         bias = (-self.rate * rows.norms).to(rows.float_dtype)
-        self.terms = RowTerms(rows.values, self._gain(rows), bias, groups)
+        self.rows = KernelRows(rows.values, self._gain(rows), bias)
 
     def __call__(self, queries: Rows, leave_out: LeaveOut | None = None) -> Tensor:
         """(n_queries, n_classes) float64."""
-        mask = None
-        if leave_out is not None:
-            ceilings = (self.rate * (queries.norms - leave_out.radii)).to(queries.float_dtype)
-            mask = Mask(leave_out.classes, ceilings, leave_out.groups)
-        terms = QueryTerms(queries.values, self._gain(queries))
+        asked = KernelQueries(queries.values, self._gain(queries))
         sums = blocked.class_sums(
-            self.piece_sums(terms, self.terms, self.pieces, mask), self.pieces
+            self.piece_sums(asked, self.rows, self.pieces, leave_out), self.pieces
         )
         sums = sums.T.contiguous().double().sub_(self.rate * queries.norms[:, None])
         # Exponents overflow only for queries so far away that the density is 0.

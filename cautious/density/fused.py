@@ -5,11 +5,21 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from cautious.density.kernel_inputs import Mask, Pieces, QueryTerms, RowTerms
+from cautious.density.kernel_inputs import KernelQueries, KernelRows, Pieces
+from cautious.density.leave_out import LeaveOut
 
 PIECE_ROWS = 2048
-TILE = {"BLOCK_QUERIES": 128, "BLOCK_ROWS": 128, "BLOCK_COLUMNS": 128}
-LAUNCH = {"num_warps": 4, "num_stages": 3}
+# One shape for any batch, so that a row's sums are added in one order. The first is the fastest on
+# Hopper, and needs 192 KB of shared memory; the second fits every card from Ampere on.
+LARGE = {
+    "BLOCK_QUERIES": 256,
+    "BLOCK_ROWS": 128,
+    "BLOCK_COLUMNS": 128,
+    "num_warps": 8,
+    "num_stages": 4,
+}
+SMALL = LARGE | {"BLOCK_QUERIES": 128, "num_stages": 3}
+_NO_ROW = tl.constexpr(2**31 - 1)
 
 
 @triton.jit
@@ -19,16 +29,16 @@ def piece_sums_kernel(  # type: ignore[no-untyped-def]
     row_values,
     row_gain,
     row_bias,
-    row_groups,
     piece_starts,
-    piece_classes,
-    mask_classes,
-    mask_ceilings,
-    mask_groups,
+    row_groups,
+    query_groups,
+    skipped_rows,
+    skipped_starts,
     sums,
     n_queries,
     N_COLUMNS: tl.constexpr,
-    MASKED: tl.constexpr,
+    GROUPED: tl.constexpr,
+    PAIRED: tl.constexpr,
     BLOCK_QUERIES: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
     BLOCK_COLUMNS: tl.constexpr,
@@ -43,10 +53,14 @@ def piece_sums_kernel(  # type: ignore[no-untyped-def]
     gain = tl.load(query_gain + read_queries)
     start = tl.load(piece_starts + piece)
     stop = tl.load(piece_starts + piece + 1)
-    if MASKED:
-        own = tl.load(mask_classes + read_queries) == tl.load(piece_classes + piece)
-        ceilings = tl.where(own, tl.load(mask_ceilings + read_queries), float("inf"))
-        groups = tl.load(mask_groups + read_queries)
+    if GROUPED:
+        groups = tl.load(query_groups + read_queries)
+    if PAIRED:
+        # Each query walks along its sorted list of skipped rows, from the first in this piece.
+        cursor = tl.load(skipped_starts + piece * n_queries + read_queries)
+        end = tl.load(skipped_starts + (piece + 1) * n_queries + read_queries)
+        skipped = tl.load(skipped_rows + cursor, mask=cursor < end, other=_NO_ROW)
+        nearest = tl.min(skipped)
 
     columns = tl.arange(0, BLOCK_COLUMNS)
     peak = tl.full([BLOCK_QUERIES], -3.0e38, tl.float32)
@@ -69,10 +83,17 @@ def piece_sums_kernel(  # type: ignore[no-untyped-def]
         bias = tl.where(rows < stop, tl.load(row_bias + read_rows), float("-inf"))
         scaled = products.to(tl.float32) * tl.load(row_gain + read_rows)[None, :]
         exponents = scaled * gain[:, None] + bias[None, :]
-        if MASKED:
-            grouped = groups[:, None] == tl.load(row_groups + read_rows)[None, :]
-            skipped = (exponents >= ceilings[:, None]) | (grouped & (groups[:, None] != 0))
-            exponents = tl.where(skipped, float("-inf"), exponents)
+        if GROUPED:
+            shared = groups[:, None] == tl.load(row_groups + read_rows)[None, :]
+            exponents = tl.where(shared & (groups[:, None] != 0), float("-inf"), exponents)
+        if PAIRED:
+            while nearest < start + BLOCK_ROWS:
+                places = (skipped - start).to(tl.int32)
+                hit = places[:, None] == tl.arange(0, BLOCK_ROWS)[None, :]
+                exponents = tl.where(hit, float("-inf"), exponents)
+                cursor += (places < BLOCK_ROWS).to(cursor.dtype)
+                skipped = tl.load(skipped_rows + cursor, mask=cursor < end, other=_NO_ROW)
+                nearest = tl.min(skipped)
         new_peak = tl.maximum(peak, tl.max(exponents, 1))
         total = total * tl.exp2(peak - new_peak) + tl.sum(tl.exp2(exponents - new_peak[:, None]), 1)
         peak = new_peak
@@ -80,11 +101,22 @@ def piece_sums_kernel(  # type: ignore[no-untyped-def]
     tl.store(sums + piece * n_queries + queries, peak + tl.log2(total), mask=queries < n_queries)
 
 
-def piece_sums(queries: QueryTerms, rows: RowTerms, pieces: Pieces, mask: Mask | None) -> Tensor:
+def piece_sums(
+    queries: KernelQueries, rows: KernelRows, pieces: Pieces, leave_out: LeaveOut | None
+) -> Tensor:
     """As `blocked.piece_sums`, for int8 rows."""
     sums = queries.gain.new_empty(len(pieces), len(queries))
-    masks = (None,) * 3 if mask is None else (mask.classes, mask.ceilings, mask.groups)
-    programs = len(pieces) * triton.cdiv(len(queries), TILE["BLOCK_QUERIES"])
+    groups: tuple[Tensor | None, ...] = (None, None)
+    skipped = groups
+    if leave_out is not None and leave_out.groups.any():
+        codes = leave_out.row_groups, leave_out.groups
+        groups = tuple(torch.tensor(part, device=sums.device) for part in codes)
+    if leave_out is not None and leave_out.pairs.nnz:
+        skipped = _skipped(leave_out, pieces)
+    tile = (
+        LARGE if sums.is_cuda and torch.cuda.get_device_capability(sums.device) == (9, 0) else SMALL
+    )
+    programs = len(pieces) * triton.cdiv(len(queries), tile["BLOCK_QUERIES"])
     with torch.cuda.device_of(sums):
         piece_sums_kernel[(programs,)](
             queries.values,
@@ -92,15 +124,25 @@ def piece_sums(queries: QueryTerms, rows: RowTerms, pieces: Pieces, mask: Mask |
             rows.values,
             rows.gain,
             rows.bias,
-            rows.groups,
             pieces.starts,
-            pieces.classes,
-            *masks,
+            *groups,
+            *skipped,
             sums,
             len(queries),
             N_COLUMNS=rows.values.shape[1],
-            MASKED=mask is not None,
-            **TILE,
-            **LAUNCH,
+            GROUPED=groups[0] is not None,
+            PAIRED=skipped[0] is not None,
+            **tile,
         )
     return sums
+
+
+def _skipped(leave_out: LeaveOut, pieces: Pieces) -> tuple[Tensor, Tensor]:
+    """The rows of all pairs, sorted by query and row, and (n_pieces + 1, n_queries): where each
+    query's rows in each piece begin among them.
+    """
+    device, width = pieces.starts.device, leave_out.pairs.shape[1]
+    queries, rows = (torch.tensor(part, device=device).long() for part in leave_out.pairs.nonzero())
+    keys = (queries * width + rows).sort().values
+    firsts = torch.arange(len(leave_out), device=device) * width + pieces.starts[:, None]
+    return (keys % width).int(), torch.searchsorted(keys, firsts)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from cautious._base.errors import CautiousError
 from cautious._base.progress import blocks
-from cautious.density.rows import Rows, products, round_rows
+from cautious.density.rows import Rows, principal_axes, products, project, round_rows
 
 MAX_NEIGHBORS = 2048  # FAISS's limit on a GPU.
 _COLUMNS = 128
@@ -48,7 +48,7 @@ class NeighborIndex:
     def build(cls, rows: Rows, seed: int) -> "NeighborIndex":
         faiss, rng = import_faiss(), np.random.default_rng(seed)
         order = rng.permutation(len(rows))
-        basis = _principal_axes(rows[np.sort(order[:_SAMPLE_ROWS])], rng)
+        basis = _basis(rows[np.sort(order[:_SAMPLE_ROWS])], rng)
         n_lists = math.isqrt(len(rows)) if len(rows) > _SCANNED_ROWS else 1
         sample = _project(rows[np.sort(order[: n_lists * _ROWS_PER_CENTROID])], basis)
         means = faiss.Kmeans(
@@ -127,26 +127,15 @@ class NeighborIndex:
 
 
 def _project(rows: Rows, basis: Rows) -> Tensor:
-    projected = (
-        products(rows.values, basis.values).double().mul_(basis.scales).mul_(rows.scales[:, None])
-    )
-    return projected.round_().clamp_(-127, 127).to(torch.int8)
+    return project(rows, basis).round_().clamp_(-127, 127).to(torch.int8)
 
 
-def _principal_axes(sample: Rows, rng: np.random.Generator) -> Rows:
-    """By subspace iteration. The axes are padded with zeros to a width that FAISS vectorises."""
+def _basis(sample: Rows, rng: np.random.Generator) -> Rows:
+    """The principal axes, padded with zeros to a width that FAISS vectorises."""
     points = sample.values.float() * (sample.scales / sample.scales.max()).float()[:, None]
     points /= points.abs().max().clamp(min=1e-30)
-    axes = torch.from_numpy(
-        rng.standard_normal((points.shape[1], min(_COLUMNS, points.shape[1])))
-    ).to(points)
-    for _ in range(4):
-        axes = torch.linalg.qr(points.T @ (points @ axes)).Q
+    axes = principal_axes(points, min(_COLUMNS, points.shape[1]), rng, 4)
     axes = torch.nn.functional.pad(axes.T, (0, 0, 0, -axes.shape[1] % 32)).contiguous()
     basis = round_rows(axes.to(sample.float_dtype), wide=sample.values.dtype != torch.int8)
-    extents = (
-        (products(sample.values, basis.values) * basis.scales * sample.scales[:, None])
-        .abs()
-        .amax(1)
-    )
+    extents = project(sample, basis).abs().amax(1)
     return basis.replace(scales=basis.scales * (127 / (extents.quantile(0.99).item() or 1)))

@@ -1,4 +1,4 @@
-"""What a kernel is given: the terms of the exponents, and the pieces that they are summed in."""
+"""What a kernel is given: the factors of the exponents, and the pieces that they are summed in."""
 
 from dataclasses import dataclass
 
@@ -32,7 +32,7 @@ class Pieces:
 
 
 @dataclass(frozen=True)
-class RowTerms(Columns):
+class KernelRows(Columns):
     """The exponent of a query and a row is `product * row.gain * query.gain + row.bias`.
 
     It is in base 2, and lacks the query's own squared length, which every row shares.
@@ -41,19 +41,9 @@ class RowTerms(Columns):
     values: Tensor  # (n_rows, n_features) integers
     gain: Tensor  # (n_rows,) float
     bias: Tensor  # (n_rows,) float
-    groups: Tensor  # (n_rows,) int64, 0 for none
 
 
 @dataclass(frozen=True)
-class QueryTerms(Columns):
+class KernelQueries(Columns):
     values: Tensor  # (n_queries, n_features) integers
     gain: Tensor  # (n_queries,) float
-
-
-@dataclass(frozen=True)
-class Mask(Columns):
-    """A query skips the rows of its group, and those of its class that reach its ceiling."""
-
-    classes: Tensor  # (n_queries,) int64
-    ceilings: Tensor  # (n_queries,) float, an exponent
-    groups: Tensor  # (n_queries,) int64, 0 for none

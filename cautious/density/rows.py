@@ -5,20 +5,24 @@ of summation.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cautious._base.arrays import Columns, Index, Matrix, take
+from cautious._base.arrays import Columns, Index, LazyRows, Matrix, take
 from cautious._base.devices import cpu_has
 from cautious._base.progress import blocks
 
-EMBEDDING_COLUMNS = 64  # From this width up, rows are taken to be a network's embeddings.
+EMBEDDING_COLUMNS = 64  # Narrower rows are too few numbers to be rounded to int8.
 MAX_COLUMNS = 131_072  # The widest int8 rows whose products fit in int32.
 _FLOAT32_COLUMNS = 1024  # The widest int8 rows whose products float32 holds exactly.
 _ENCODE_VALUES = 1 << 19
+_DISTANCE_VALUES = 1 << 22
+
+Lengths = tuple[float, float]  # The shortest and the longest.
 
 
 @dataclass(frozen=True)
@@ -50,16 +54,17 @@ class Space:
     normalize: bool
     centre: Tensor  # (n_features,) float64
     wide: bool
+    lengths: Lengths | None = None  # As `unit_length` takes them.
 
     @classmethod
-    def around(cls, sample: Tensor, normalize: bool) -> "Space":
+    def around(cls, sample: Tensor, normalize: bool, lengths: Lengths | None = None) -> "Space":
         centre = (unit_length(sample) if normalize else sample).mean(0, dtype=torch.float64)
-        return cls(normalize, centre, wide=len(centre) < EMBEDDING_COLUMNS)
+        return cls(normalize, centre, len(centre) < EMBEDDING_COLUMNS, lengths)
 
     def place(self, features: Tensor) -> Tensor:
         """(n, n_features) floats in this space, not yet rounded."""
         if self.normalize:
-            features = unit_length(features)
+            features = unit_length(features, self.lengths)
         return features - self.centre.to(features.dtype)
 
     def encode(self, features: Matrix, index: Index = slice(None), what: str | None = None) -> Rows:
@@ -82,6 +87,17 @@ class Space:
         return rows
 
 
+class Decoded(LazyRows):
+    """`rows` as features again, as far as rounding and scaling left them."""
+
+    def __init__(self, space: Space, rows: Rows) -> None:
+        self.space, self.rows, self.shape = space, rows, (len(rows), len(space.centre))
+
+    def read(self, positions: np.ndarray) -> np.ndarray:
+        rows = self.rows[positions]
+        return (rows.values * rows.scales[:, None] + self.space.centre).numpy(force=True)
+
+
 def round_rows(points: Tensor, wide: bool) -> Rows:
     """Overwrites `points`, (n, n_features) float64 if `wide` and else float32."""
     levels = math.isqrt(2**53 // points.shape[1]) if wide else 127
@@ -90,18 +106,31 @@ def round_rows(points: Tensor, wide: bool) -> Rows:
     return Rows(values, scales.double(), _squared_lengths(points) * scales.double().square())
 
 
-def unit_length(features: Tensor) -> Tensor:
-    """Rows scaled to length 1. A row of zeros, which has no direction, gets a fixed one.
+def unit_length(features: Tensor, usual: Lengths | None = None) -> Tensor:
+    """Rows scaled to length 1. A row of zeros, which has no direction, gets a fixed one, and so
+    does a row whose length is not within the `usual` ones, which scaling would disguise.
 
-    Left at the origin it would be fairly close to every class. The direction, all columns equal
+    Left at the origin a row would be fairly close to every class. The direction, all columns equal
     and negative, is the farthest from the non-negative features of a CNN.
     """
-    lengths = torch.linalg.vector_norm(features, dim=1, keepdim=True, dtype=torch.float64)
-    lengths = lengths.to(features.dtype)
-    unit = features / lengths
-    if not lengths.all():
-        unit[lengths[:, 0] == 0] = -(features.shape[1] ** -0.5)
+    lengths = row_lengths(features).to(features.dtype)
+    unit = features / lengths[:, None]
+    odd = lengths == 0 if usual is None else (lengths < usual[0]) | (lengths > usual[1])
+    if odd.any():
+        unit[odd] = -(features.shape[1] ** -0.5)
     return unit
+
+
+def row_lengths(features: Tensor) -> Tensor:
+    """(n,) float64, the same to the last bit in any batch."""
+    if not features.is_cuda:
+        return torch.linalg.vector_norm(features, dim=1, dtype=torch.float64)
+    # CUDA's reductions pick their order by the batch's shape, so columns are added by halves.
+    width = 1 << (features.shape[1] - 1).bit_length()
+    squares = torch.nn.functional.pad(features.double().square(), (0, width - features.shape[1]))
+    while (width := width // 2) >= 1:
+        squares = squares[:, :width] + squares[:, width:]
+    return squares[:, 0].sqrt()
 
 
 def _squared_lengths(integers: Tensor) -> Tensor:
@@ -138,3 +167,22 @@ def distances_from(dots: Tensor, left: Rows, scales: Tensor, norms: Tensor) -> T
     """Turns `left`'s products with rows of these scales and norms into squared distances."""
     dots.mul_(scales.to(dots)).mul_(-2 * left.scales.to(dots)[:, None])
     return dots.add_(norms.to(dots)).add_(left.norms.to(dots)[:, None]).clamp_(min=0)
+
+
+def distance_blocks(queries: Rows, rows: Rows) -> Iterator[tuple[slice, Tensor]]:
+    """Squared distances from a few queries at a time to all of `rows`."""
+    for block in blocks(len(queries), max(64, _DISTANCE_VALUES // len(rows))):
+        yield block, squared_distances(queries[block], rows)
+
+
+def project(rows: Rows, axes: Rows) -> Tensor:
+    """(n_rows, n_axes) float64."""
+    return products(rows.values, axes.values).double().mul_(axes.scales).mul_(rows.scales[:, None])
+
+
+def principal_axes(points: Tensor, count: int, rng: np.random.Generator, steps: int) -> Tensor:
+    """(n_features, count): the orthonormal axes of most variance, by subspace iteration."""
+    axes = torch.from_numpy(rng.standard_normal((points.shape[1], count))).to(points)
+    for _ in range(steps):
+        axes = torch.linalg.qr(points.T @ (points @ axes)).Q
+    return axes

@@ -13,9 +13,16 @@ from torch import Tensor
 
 from cautious._base.arrays import by_class
 from cautious._base.progress import blocks
-from cautious.density.copies import LeaveOut, distance_blocks, same_group
 from cautious.density.index import MAX_NEIGHBORS, NeighborIndex
-from cautious.density.rows import Rows, distances_from, products, round_rows, squared_distances
+from cautious.density.leave_out import LeaveOut
+from cautious.density.rows import (
+    Rows,
+    distance_blocks,
+    distances_from,
+    products,
+    round_rows,
+    squared_distances,
+)
 
 _SPARE = 8  # Candidates beyond k at the first try, for the rows that are left out.
 
@@ -35,7 +42,7 @@ class Truncation:
         return cls(neighbors, NeighborIndex.build(rows, seed), Rows.concat(means))
 
     def with_class(self, number: int, at: int, rows: Rows) -> "Truncation":
-        means = Rows.concat([self.means[:number], _mean(rows), self.means[number:]])
+        means = self.means.inserting(number, _mean(rows))
         return replace(self, index=self.index.inserting(at, rows), means=means)
 
     def only(self, classes: np.ndarray, rows: np.ndarray) -> "Truncation":
@@ -49,15 +56,14 @@ class TruncatedSum:
         self,
         rows: Rows,
         counts: np.ndarray,
-        groups: Tensor,
         bandwidth: float,
         truncation: Truncation,
     ) -> None:
-        self.rows, self.groups, self.truncation = rows, groups, truncation
+        self.rows, self.truncation, device = rows, truncation, rows.values.device
         self.rate = 1 / (2 * bandwidth**2)
         self.starts = np.concatenate([[0], counts.cumsum()])
-        self.log_counts = torch.from_numpy(np.log(counts)).to(groups.device)
-        self.classes = torch.from_numpy(np.repeat(np.arange(len(counts)), counts)).to(groups.device)
+        self.log_counts = torch.from_numpy(np.log(counts)).to(device)
+        self.classes = torch.from_numpy(np.repeat(np.arange(len(counts)), counts)).to(device)
 
     def __call__(self, queries: Rows, leave_out: LeaveOut | None = None) -> Tensor:
         """(n_queries, n_classes) float64."""
@@ -68,8 +74,8 @@ class TruncatedSum:
         peaks = bounds.clamp(min=torch.finfo(bounds.dtype).min).scatter_reduce_(
             1, classes, exponents, "amax"
         )
-        terms = exponents.sub_(peaks.gather(1, classes)).exp_()
-        sums = torch.zeros_like(peaks).scatter_add_(1, classes, terms).gather(1, classes)
+        kernels = exponents.sub_(peaks.gather(1, classes)).exp_()
+        sums = torch.zeros_like(peaks).scatter_add_(1, classes, kernels).gather(1, classes)
         sums = sums.log_().add_(peaks.gather(1, classes))
         return bounds.scatter_reduce_(1, classes, sums, "amax")
 
@@ -86,10 +92,7 @@ class TruncatedSum:
         distances = self._distances(queries, found.clamp_(min=0)).masked_fill_(missing, math.inf)
         if leave_out is None:
             return found, distances
-        close = (self.classes[found] == leave_out.classes[:, None]) & (
-            distances <= leave_out.radii[:, None]
-        )
-        skipped = close | same_group(leave_out.groups[:, None], self.groups[found]) | missing
+        skipped = leave_out.skips(found) | missing
         kept = skipped.argsort(dim=1, stable=True)[:, :k]
         found, distances = (
             found.gather(1, kept),
@@ -98,7 +101,8 @@ class TruncatedSum:
         short = (count - skipped.sum(1) < k) & ~missing[:, -1]
         if short.any() and count < MAX_NEIGHBORS:
             more = min(4 * count, MAX_NEIGHBORS)
-            found[short], distances[short] = self._neighbors(queries[short], leave_out[short], more)
+            again = leave_out[short.numpy(force=True)]
+            found[short], distances[short] = self._neighbors(queries[short], again, more)
         return found, distances
 
     def _distances(self, queries: Rows, found: Tensor) -> Tensor:
@@ -118,13 +122,10 @@ class TruncatedSum:
         bounds = distances.mul_(-self.rate).add_(self.log_counts)
         if leave_out is None:
             return bounds
-        for number, members in enumerate(by_class(leave_out.classes.numpy(force=True))):
+        for number, members in enumerate(by_class(leave_out.classes)):
             own = slice(self.starts[number], self.starts[number + 1])
             for block, distances in distance_blocks(queries[members], self.rows[own]):
-                asking = leave_out[members[block]]
-                kept = (distances > asking.radii[:, None]) & ~same_group(
-                    asking.groups[:, None], self.groups[own]
-                )
+                kept = ~leave_out[members[block]].of_rows(own).mask(bounds.device)
                 count = kept.sum(1).double()
                 bound = count.log() - self.rate * (distances * kept).sum(1) / count.clamp(min=1)
                 whole = bounds[members[block], number]

@@ -1,1 +1,1 @@
-"""The two public classifiers and their model file."""
+"""The scikit-learn faces of a `Model`: each holds its settings and one model."""

@@ -1,307 +1,264 @@
-"""What both classifiers share: everything after the scores."""
+"""What both estimators offer once they hold a `Model`."""
 
-from abc import ABC, abstractmethod
+import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache, partial
+from dataclasses import fields, replace
 from numbers import Integral
 from os import PathLike
-from typing import Any
+from pathlib import Path
+from threading import Lock
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor
+from sklearn.utils.validation import check_is_fitted
 
-from cautious._base.arrays import Matrix, collect, to_numpy
-from cautious._base.errors import CautiousError, cause, check_choice, check_share
-from cautious._base.progress import blocks
-from cautious.conformal.assessment import RULES, Assessment
-from cautious.conformal.calibration import Calibration, Scored
-from cautious.conformal.levels import Alpha, class_alphas
-from cautious.conformal.rejection import Budget, discoveries, expected_errors
+from cautious._base.arrays import to_numpy
+from cautious._base.errors import CautiousError, check_share
+from cautious.conformal.levels import Alpha
+from cautious.conformal.rejection import Budget, Selector, discoveries, expected_errors
 from cautious.conformal.shift import Shift
-from cautious.conformal.tie_breaks import row_draws
-from cautious.density.kde import KernelDensity
-from cautious.estimators.explain import Paths, Support, supports
-from cautious.estimators.inputs import (
-    as_labels,
-    as_matrix,
-    check_width,
-    class_numbers,
-    count_rows,
-    known_numbers,
-)
-from cautious.estimators.panel import Panel
-from cautious.estimators.prediction import Prediction, Proposal, proposals, settle
-from cautious.features.spec import BackboneSpec, backbone_of
+from cautious.features.spec import BackboneSpec
+from cautious.model import file
+from cautious.model.explain import Support
+from cautious.model.model import Model
+from cautious.model.prediction import Prediction
+from cautious.model.settings import Policy, Settings
+
+Kind = TypeVar("Kind", bound=Settings)
+Value = TypeVar("Value")
+_SWAP = Lock()  # Held only while one model takes another's place.
 
 
-class SetClassifier(ClassifierMixin, BaseEstimator, ABC):
-    """A subclass supplies scores and a `Calibration`.
+class SetClassifier(ClassifierMixin, BaseEstimator):
+    """In every method `X` is (n, n_features), and the columns of a result are `classes_`.
 
-    In every method `x` is (n, n_features), and the columns of a result are `classes_`. Fitted
-    attributes are replaced, never changed in place, so a failed change can be undone.
+    The only fitted state is `model_`, which is replaced whole or not at all. Each call works on
+    the model that it found, whatever another thread does meanwhile.
     """
 
-    alpha: Alpha
-    per_class: bool
-    novelty_level: float
-    near_copies: float
+    model_: Model
     random_state: Any
 
-    classes_: np.ndarray
-    calibration_: Calibration
-    seed_: int
-    density_: KernelDensity | None
-    panel_: Panel | None
-    log_floor_: float
-    backbone_: BackboneSpec | None
-    class_names_: dict[str, str]  # How to show a label, where that differs from the label.
-    paths_: Paths
-    caveat_: str | None  # Why coverage is not guaranteed, if it is not.
-
-    @abstractmethod
-    def _rows(self, x: Any) -> Any:
-        """`x`, checked against the fitted model, in a form that `_slice` takes."""
-
-    @abstractmethod
-    def _scored(self, rows: Any) -> Scored: ...
-
-    @abstractmethod
-    def _batch_size(self, rows: Any) -> int: ...
-
-    def _slice(self, rows: Any, block: slice) -> Any:
-        return rows[block]
-
-    def _output(self, result: Tensor, x: Any) -> Any:
-        return result.numpy(force=True)
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.model_.classes.copy()
 
     @property
     def thresholds_(self) -> np.ndarray:
         """(n_classes,) float64: a class is in the set if its conformity score is at least this."""
-        return self.thresholds().numpy(force=True).copy()
+        return self.snapshot().thresholds().numpy(force=True).copy()
+
+    @property
+    def backbone_(self) -> BackboneSpec | None:
+        return self.model_.schema.backbone
 
     @property
     def bandwidth_(self) -> float:
-        if self.density_ is None:
-            raise AttributeError("only a model with a density has a bandwidth")
-        return self.density_.bandwidth
+        return _present(self.model_.head.density, "bandwidth_").bandwidth
 
-    def thresholds(self, alpha: Alpha | None = None) -> Tensor:
-        """(n_classes,) float64 at `alpha`, by default the model's."""
-        check_is_fitted(self, "calibration_")
-        return self.calibration_.thresholds(self.alpha if alpha is None else alpha, self.per_class)
+    @property
+    def data_kind_(self) -> str:
+        """Whether the rows were taken for "embeddings" or for a "table"."""
+        return (
+            "embeddings" if _present(self.model_.schema.kind, "data_kind_").embedding else "table"
+        )
 
-    def predict_set(self, x: Any, alpha: Alpha | None = None) -> Any:
+    @property
+    def kin_(self) -> str:
+        """A sentence on the copies, groups and shoots that the fit found."""
+        return _present(self.model_.notes.kin, "kin_")
+
+    @property
+    def n_features_in_(self) -> int:
+        return _present(self.model_.schema.width, "n_features_in_")
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return np.array(_present(self.model_.schema.columns, "feature_names_in_"), dtype=object)
+
+    def snapshot(self) -> Model:
+        """The fitted model under the settings that may change after a fit, as they are now."""
+        check_is_fitted(self)
+        state = self.__dict__.copy()
+        return replace(state["model_"], policy=self._policy(state))
+
+    def predict_set(self, X: Any, alpha: Alpha | None = None) -> Any:
         """(n, n_classes) bool. An all-false row is a real answer: "I don't know".
 
         If a row is exchangeable with the calibration rows of its class (with all of them, if
         pooled), its set holds its label with probability at least 1 - α.
         """
-        thresholds = self.thresholds(alpha)
-        return self._gather(x, lambda batch: batch.sets(thresholds))
+        return _sets(self.snapshot(), X, alpha)
 
-    def predict_p(self, x: Any, smooth: bool = False) -> Any:
-        """(n, n_classes) float64 p-values. The set at α is `predict_p(x) > α`.
+    def predict_p(self, X: Any, smooth: bool = False) -> Any:
+        """(n, n_classes) float64 p-values. The set at α is `predict_p(X) > α`, in every class that
+        has enough independent rows for α.
 
         `smooth` breaks ties with one draw per row, made from the seed and the row's content.
         """
-        return self._gather(x, lambda batch: batch.smoothed_p if smooth else batch.p)
+        return self.snapshot().gather(X, lambda batch: batch.smoothed_p if smooth else batch.p)
 
-    def predict(self, x: Any) -> np.ndarray:
+    def predict(self, X: Any) -> np.ndarray:
         """(n,) best guesses, whether or not they deserve trust."""
-        best = to_numpy(self._gather(x, lambda batch: batch.best))
-        return self.classes_[best]
+        model = self.snapshot()
+        return model.classes[to_numpy(model.gather(X, lambda batch: batch.best))]
 
-    def confidence(self, x: Any) -> Any:
+    def confidence(self, X: Any) -> Any:
         """(n,) float64: one minus the second largest p-value."""
-        return self._gather(x, lambda batch: batch.confidence)
+        return self.snapshot().gather(X, lambda batch: batch.confidence)
 
-    def credibility(self, x: Any) -> Any:
+    def credibility(self, X: Any) -> Any:
         """(n,) float64: the largest p-value."""
-        return self._gather(x, lambda batch: batch.credibility)
+        return self.snapshot().gather(X, lambda batch: batch.credibility)
 
-    def conformity_scores(self, x: Any) -> Any:
+    def conformity_scores(self, X: Any) -> Any:
         """(n, n_classes) floats, higher for more typical: what `thresholds_` is compared with."""
-        return self._gather(x, lambda batch: batch.scored.scores)
+        return self.snapshot().gather(X, lambda batch: batch.scored.scores)
 
-    def novelty_p(self, x: Any) -> Any:
+    def novelty_p(self, X: Any) -> Any:
         """(n,) float64: the rank of each row's total density among the calibration rows'."""
-        self._density()
-        return self._gather(x, lambda batch: batch.novelty_p)
+        return self.snapshot().novelty_p(X)
 
-    def predict_outliers(self, x: Any, fdr: float = 0.1) -> np.ndarray:
+    def predict_outliers(self, X: Any, fdr: float = 0.1) -> np.ndarray:
         """(n,) bool. The expected share of ordinary rows among those flagged is at most `fdr`
         (Bates et al. 2023).
         """
-        return discoveries(self.novelty_p(x), check_share("fdr", fdr))
+        return discoveries(self.novelty_p(X), check_share("fdr", fdr))
 
-    def check_shift(self, x: Any) -> Shift:
-        """Whether the batch `x` is unlike the calibration rows, which voids the guarantee."""
-        novelty_p = self.novelty_p(x)
-        return self.calibration_.shift(novelty_p)
+    def check_shift(self, X: Any) -> Shift:
+        """Whether the batch `X` is unlike the calibration rows, which voids the guarantee."""
+        model = self.snapshot()
+        return model.calibration.shift(model.novelty_p(X))
 
-    def log_density(self, x: Any) -> np.ndarray:
+    def log_density(self, X: Any) -> np.ndarray:
         """(n, n_classes) float64: log p̂(x|y), without the Gaussian's constant."""
-        density, rows = self._density(), self._matrix(x)
-        result = np.empty((len(rows), len(density.counts)))
-        for block in blocks(len(rows), density.batch_size, "scoring"):
-            result[block] = to_numpy(density.log_density(density.space.encode(rows, block)))
-        return result
+        return self.snapshot().log_density(X)
 
     def predict_with_reject(
         self,
-        x: Any,
+        X: Any,
         max_errors: float | None = None,
         *,
         max_error_rate: float | None = None,
+        confidence: float | None = None,
         rule: str = "direct",
         only_label: Any = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """(n,) labels and (n,) bool: which of them to accept, as many as the budget allows.
 
-        The accepted rows hold at most `max_errors` errors, or a share of at most `max_error_rate`,
-        in expectation, if `x` is exchangeable with the calibration rows. Novel rows are never
-        accepted. With `only_label`, the whole budget goes to rows predicted as that class.
+        If `X` is exchangeable with the calibration rows, this batch's accepted rows hold at most
+        `max_errors` errors in expectation. With `max_error_rate`, by default the model's own, at
+        most that share of the answers is wrong in the long run, and a row's result is the same in
+        any batch. With `confidence`, that holds for this very model with such a probability.
+        Novel rows are never accepted. With `only_label`, no other label is.
         """
-        budget = Budget(max_errors, max_error_rate, rule, only_label)
-        best, p = self._error_p(x, rule, only_label)
-        return self.classes_[best], budget.accept(p)
+        model = self.snapshot()
+        selector = model.selector(
+            model.policy.budget_for(max_errors, max_error_rate, rule, only_label, confidence)
+        )
+        assert selector is not None
+        best, risks = model.risks(X, selector)
+        return model.classes[best], selector.accept(risks)
 
     def expected_errors(
-        self, x: Any, *, rule: str = "direct", only_label: Any = None
+        self, X: Any, *, rule: str = "direct", only_label: Any = None
     ) -> np.ndarray:
         """(n,) float64: the smallest `max_errors` that accepts each row of this batch, or +∞."""
-        return expected_errors(self._error_p(x, rule, only_label)[1])
+        model = self.snapshot()
+        selector = Selector(Budget(0, rule=rule), model.class_number(only_label))
+        return expected_errors(model.risks(X, selector)[1])
 
     def decide(
-        self, x: Any, alpha: Alpha | None = None, budget: Budget | None = None
+        self, X: Any, alpha: Alpha | None = None, budget: Budget | None = None
     ) -> Iterator[Prediction]:
         """One `Prediction` for each row, which says whether a person should look."""
-        return settle(self.propose(x, alpha, budget), budget)
-
-    def propose(
-        self, x: Any, alpha: Alpha | None = None, budget: Budget | None = None
-    ) -> Iterator[Proposal]:
-        """The part of `decide` that needs no other rows, for a batch that comes in parts."""
-        thresholds = self.thresholds(alpha)
-        only = self.class_number(budget.only_label) if budget else None
-        return proposals(self.assess(x), self.classes_, thresholds, budget, only)
+        return self.snapshot().decide(X, alpha, budget)
 
     def explain(
-        self, x: Any, alpha: Alpha | None = None, count: int = 3
+        self, X: Any, alpha: Alpha | None = None, count: int = 3
     ) -> list[dict[Any, list[Support]]]:
         """For each row, {label in its set: the `count` nearest training rows with that label}."""
-        density = self._density()
-        sets = self.predict_set(x, alpha)
-        return supports(density, self._matrix(x), sets, self.classes_, self.paths_, count)
+        model = self.snapshot()
+        return model.supports(X, _sets(model, X, alpha), count)
 
-    def assess(self, x: Any) -> Iterator[Assessment]:
-        """`x` a batch at a time, for any number of results from one scoring pass."""
-        check_is_fitted(self, "calibration_")
-        return self._assess(self._rows(x))
-
-    def seen(self, x: Any, y: Any) -> np.ndarray:
+    def seen(self, X: Any, y: Any) -> np.ndarray:
         """(n,) bool: labelled rows that the model's density was fitted or calibrated on."""
-        density, rows = self._density(), self._matrix(x)
-        assert self.panel_ is not None
-        return self.panel_.seen(
-            density, rows, class_numbers(self.classes_, as_labels(y, len(rows)))
-        )
-
-    def class_number(self, label: Any) -> int | None:
-        """The column of `label`; None for None."""
-        check_is_fitted(self, "calibration_")
-        return None if label is None else int(known_numbers(self.classes_, [label])[0])
-
-    def class_name(self, label: Any) -> str:
-        """How to show a label: ImageNet's are identifiers, and their names repeat."""
-        name = self.class_names_.get(str(label))
-        return str(label) if name is None else f"{name} ({label})"
+        return self.snapshot().seen(X, y)
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write one safetensors file, atomically. Anything at `path` other than a model is kept,
         unless `overwrite`.
         """
-        from cautious.estimators.model_file import save
-
-        check_is_fitted(self, "calibration_")
-        save(self, path, overwrite)
+        file.save(self.snapshot(), Path(path), overwrite, self._subclass())
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "calibration_")
+        return "model_" in self.__dict__
 
-    def _assess(self, rows: Any) -> Iterator[Assessment]:
-        level = check_share("novelty_level", self.novelty_level)
-        for block in blocks(count_rows(rows), self._batch_size(rows), "scoring"):
-            part = self._slice(rows, block)
-            draws = cache(partial(row_draws, part, self.seed_, "smoothing"))
-            yield Assessment(self._scored(part), self.calibration_, self.per_class, level, draws)
+    @classmethod
+    def _around(cls, model: Model, settings: dict[str, Any]) -> Self:
+        """An estimator that holds `model`, with its settings and these further ones."""
+        settings = vars(model.settings) | vars(model.policy) | settings
+        estimator = cls(
+            **{name: settings[name] for name in cls._get_param_names() if name in settings}
+        )
+        estimator.__dict__.update(vars(replace(model.policy)), model_=model)
+        return estimator
 
-    def _gather(self, x: Any, pick: Callable[[Assessment], Any]) -> Any:
-        check_is_fitted(self, "calibration_")
-        rows = self._rows(x)
-        (result,) = collect(([pick(batch)] for batch in self._assess(rows)), count_rows(rows))
-        return self._output(result, x)
+    def _policy(self, state: dict[str, Any] | None = None) -> Policy:
+        state = state or self.__dict__
+        return Policy(**{field.name: state[field.name] for field in fields(Policy)})
 
-    def _error_p(self, x: Any, rule: str, only_label: Any) -> tuple[np.ndarray, np.ndarray]:
-        check_choice("rule", rule, RULES)
-        only = self.class_number(only_label)
-        best, p = collect((batch.error_p(rule, only) for batch in self.assess(x)), count_rows(x))
-        return to_numpy(best), to_numpy(p)
-
-    def _density(self) -> KernelDensity:
-        check_is_fitted(self, "calibration_")
-        if self.density_ is None:
-            raise CautiousError("this model has no density; fit it with gate=True.")
-        return self.density_
-
-    def _matrix(self, x: Any, reset: bool = False) -> Matrix:
-        """`x` as numbers. It sets, or must have, the model's width, column names and backbone."""
-        matrix = as_matrix(x)
-        self._check_backbone(x, reset)
-        if not reset:
-            check_width(self, matrix, self.n_features_in_)
-        try:
-            named = x if hasattr(x, "columns") else matrix
-            validate_data(self, named, reset=reset, skip_check_array=True)
-        except ValueError as error:
-            raise CautiousError(f"{cause(error)} Give the training columns, in order.") from error
-        return matrix
-
-    def _check_backbone(self, x: Any, reset: bool) -> None:
-        if reset:
-            self.backbone_ = backbone_of(x)
-        elif self.backbone_ is not None:
-            self.backbone_.check_same(backbone_of(x))
-
-    def _start(self) -> None:
-        """Check the shared settings and forget any earlier fit."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        check_share("novelty_level", self.novelty_level)
-        if self.near_copies != 0:
-            check_share("near_copies", self.near_copies)
-        if not hasattr(self.alpha, "items"):
-            class_alphas(self.alpha, np.empty(0))
+    def _settings(self, kind: type[Kind]) -> Kind:
         seed = self.random_state
         if not isinstance(seed, Integral):
-            seed = (np.random.RandomState() if seed is None else check_random_state(seed)).randint(
-                2**31
-            )
-        self.seed_ = int(seed) % 2**32
-        self.density_ = self.panel_ = self.backbone_ = self.caveat_ = None
-        self.log_floor_, self.class_names_, self.paths_ = 0.0, {}, Paths.of(None, 0)
+            rng = np.random.RandomState() if seed is None else check_random_state(seed)
+            seed = rng.randint(2**31)
+        given = {field.name: getattr(self, field.name) for field in fields(kind)}
+        given["random_state"] = int(seed) % 2**32
+        return kind(**given)
 
-    @contextmanager
-    def _changing(self) -> Iterator[None]:
-        """Leaves the model as it was unless the change ends with usable thresholds."""
-        before = dict(vars(self))
+    def _change(self, change: Callable[[Model], Model]) -> Self:
+        """Swaps in the changed model, and its α. If another thread was faster, it starts over."""
+        while True:
+            check_is_fitted(self)
+            fitted, before = self.model_, self.snapshot()
+            after = change(before)
+            alpha: dict[str, Any] = (
+                {} if after.policy is before.policy else {"alpha": after.policy.alpha}
+            )
+            with _SWAP:
+                if self.model_ is fitted:
+                    self.__dict__.update(alpha | {"model_": after})
+                    return self
+
+    def _subclass(self) -> file.Subclass | None:
+        own = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("cautious."))
+        if type(self) is own:
+            return None
+        known = own._get_param_names()  # type: ignore[attr-defined]
+        settings = {
+            name: file.plain(value)
+            for name, value in self.get_params(deep=False).items()
+            if name not in known
+        }
         try:
-            yield
-            self.thresholds()
-        except BaseException:
-            self.__dict__ = before
-            raise
+            json.dumps(settings)
+        except TypeError as error:
+            raise CautiousError(
+                f"a model file holds no code, so it cannot hold the settings of "
+                f"{type(self).__name__} ({error}); use numbers, texts and lists."
+            ) from None
+        return file.Subclass(type(self).__qualname__, settings)
+
+
+def _sets(model: Model, x: Any, alpha: Alpha | None) -> Any:
+    thresholds = model.thresholds(alpha)
+    return model.gather(x, lambda batch: batch.sets(thresholds))
+
+
+def _present(value: Value | None, name: str) -> Value:
+    if value is None:
+        raise AttributeError(f"this model has no {name}")
+    return value

@@ -11,40 +11,38 @@ import numpy as np
 import torch
 from PIL import Image
 
-from cautious._base.arrays import Subset, to_numpy
-from cautious.conformal.assessment import decide
-from cautious.conformal.levels import class_alphas
-from cautious.estimators.explain import supports
-from cautious.evaluation.stops import Stop
-from cautious.evaluation.survey import Survey
+from cautious._base.arrays import Subset, collect, to_numpy
+from cautious.conformal.assessment import decision_codes
+from cautious.evaluation.row_results import RowResults
+from cautious.evaluation.slider import Notch
 from cautious.features.decode import pixels
 from cautious.features.feature_set import FeatureSet
 from cautious.features.spec import Transform
 from cautious.sources.archive import locate, locations_of
-from cautious.sources.source import Location
+from cautious.sources.source import LABEL, Location
 
 MAX_BYTES = 12_000_000
 _CARDS, _LABELS, _SUPPORTS = 300, 8, 3
 _CARD_SIDE, _SUPPORT_SIDE = 160, 56
 
 
-def gallery(result: Survey, data: FeatureSet, stops: Sequence[Stop]) -> dict[str, Any]:
-    """Cards until `MAX_BYTES` are spent. `data` has the survey's rows.
+def gallery(result: RowResults, data: FeatureSet, notches: Sequence[Notch]) -> dict[str, Any]:
+    """Cards until `MAX_BYTES` are spent. `data` has the rows of `result`.
 
-    A card's `decisions`, `covered` and `member` have one character for each stop.
+    A card's `decisions`, `covered` and `member` have one character for each notch.
     """
     model, rows = result.model, _sample(result)
     x = Subset(data.features, rows)
-    p, labels = to_numpy(model.predict_p(x)), model.classes_.tolist()
-    levels = np.array([class_alphas(stop.alpha, model.classes_, model.per_class) for stop in stops])
-    likeliest = np.lexsort((-to_numpy(model.conformity_scores(x)), -p))[:, :_LABELS]
+    batches = ((batch.p, batch.scored.scores) for batch in model.assess(x))
+    p, scores = map(to_numpy, collect(batches, len(rows)))
+    labels, per_class = model.classes.tolist(), model.policy.per_class
+    levels = np.array([model.calibration.levels(notch.alpha, per_class) for notch in notches])
+    likeliest = np.lexsort((-scores, -p))[:, :_LABELS]
     shown = np.zeros(p.shape, dtype=bool)
     np.put_along_axis(shown, likeliest, True, axis=1)
     shown &= p > levels.min(0)
     nearest = (
-        [{}] * len(rows)
-        if model.density_ is None
-        else supports(model.density_, x, shown, model.classes_, model.paths_, _SUPPORTS)
+        [{}] * len(rows) if model.head.density is None else model.supports(x, shown, _SUPPORTS)
     )
     files = sorted(
         {row.path for found in nearest for near in found.values() for row in near if row.path}
@@ -67,11 +65,13 @@ def gallery(result: Survey, data: FeatureSet, stops: Sequence[Stop]) -> dict[str
             "row": int(row),
             "path": path,
             "image": _thumbnail(location, _CARD_SIDE),
-            "truth": model.class_name(labels[truth]) if truth >= 0 else None,
+            "truth": model.class_name(source.column(LABEL)[at]) if result.labelled else None,
             "novel": bool(result.novel[row]),
             "sizes": sizes.tolist(),
-            "decisions": _digits(decide(torch.from_numpy(sizes), torch.tensor(result.novel[row]))),
-            "covered": _digits(members[:, truth]) if truth >= 0 else None,
+            "decisions": _digits(
+                decision_codes(torch.from_numpy(sizes), torch.tensor(result.novel[row]))
+            ),
+            "covered": _digits(members[:, truth] & (truth >= 0)) if result.labelled else None,
             "labels": [
                 {
                     "name": model.class_name(labels[number]),
@@ -97,7 +97,7 @@ def gallery(result: Survey, data: FeatureSet, stops: Sequence[Stop]) -> dict[str
     return {"cards": sorted(cards, key=lambda card: card["row"]), "supports": thumbnails}
 
 
-def _sample(result: Survey) -> np.ndarray:
+def _sample(result: RowResults) -> np.ndarray:
     """Rows of each decision, right and wrong, in turn, so that no filter comes up empty."""
     order = np.random.default_rng(0).permutation(len(result))
     kinds = (2 * result.decisions + result.covered)[order]

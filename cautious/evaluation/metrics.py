@@ -8,12 +8,14 @@ import numpy as np
 from scipy.special import betaincinv
 
 from cautious._base.errors import CautiousError, check_share, listing
+from cautious._base.inputs import as_rows, count_rows, some_rows
+from cautious._base.labels import as_labels, class_numbers
 from cautious.conformal.assessment import ANSWER, DECISIONS, UNKNOWN
 from cautious.conformal.levels import Alpha, class_alphas
 from cautious.conformal.rejection import Budget, discoveries, singleton_error_of
 from cautious.estimators.base import SetClassifier
-from cautious.estimators.inputs import as_labels, class_numbers, count_rows, some_rows
-from cautious.evaluation.survey import Survey, survey
+from cautious.evaluation.row_results import RowResults, row_results
+from cautious.model.model import Model
 
 Figures = dict[str, Any]
 
@@ -21,13 +23,13 @@ Figures = dict[str, Any]
 @dataclass(frozen=True, eq=False)
 class Evaluation:
     figures: Figures
-    survey: Survey  # Of the rows that count,
+    results: RowResults  # Of the rows that count,
     rows: np.ndarray  # whose positions in the input these are.
 
 
 def evaluate(
     model: SetClassifier,
-    x: Any,
+    X: Any,
     y: Any,
     alpha: Alpha | None = None,
     *,
@@ -37,70 +39,71 @@ def evaluate(
     """Coverage, set sizes, the empty rate and more, from one pass; see docs/commands.md.
 
     Rows that the model's density was fitted or calibrated on are counted in `n_seen` and left
-    out, unless `include_seen`. Rows of classes that the model lacks are reported apart.
+    out, unless `include_seen`. Coverage and set sizes are those of the model's classes. Decisions
+    count every row, and any answer to a row of a class that the model lacks is an error.
     """
-    return evaluation(model, x, y, alpha, budget, include_seen).figures
+    return evaluation(model.snapshot(), X, y, alpha, budget, include_seen).figures
 
 
 def evaluation(
-    model: SetClassifier,
+    model: Model,
     x: Any,
     y: Any,
-    alpha: Alpha | None,
-    budget: Budget | None,
-    include_seen: bool,
+    alpha: Alpha | None = None,
+    budget: Budget | None = None,
+    include_seen: bool = False,
 ) -> Evaluation:
     model.thresholds(alpha)
-    y = as_labels(y, count_rows(x))
-    truth = class_numbers(model.classes_, y)
+    y = as_labels(y, count_rows(x := as_rows(x)))
+    truth = class_numbers(model.classes, y)
     if (truth < 0).all():
         raise CautiousError(
             f"none of the labels ({listing(np.unique(y).tolist(), 3)}) is a class of the model "
-            f"({listing(model.classes_.tolist(), 3)}); check them, or use outliers for such inputs."
+            f"({listing(model.classes.tolist(), 3)}); check them, or use outliers for such inputs."
         )
-    seen = model.seen(x, y) if model.density_ is not None else np.zeros(len(y), dtype=bool)
-    rows, foreign = np.flatnonzero((truth >= 0) & (include_seen | ~seen)), np.flatnonzero(truth < 0)
-    if not len(rows):
+    seen = model.seen(x, y) if model.head.density else np.zeros(len(y), dtype=bool)
+    rows = np.flatnonzero(include_seen | ~seen)
+    if (truth[rows] < 0).all():
         raise CautiousError(
             "the model was fitted or calibrated on every one of these rows; evaluate on new "
             "ones, set some aside with calibrate --test-fraction, or pass --include-seen."
         )
-    result = survey(model, some_rows(x, rows), truth[rows], alpha, budget)
+    result = row_results(model, some_rows(x, rows), truth[rows], alpha, budget)
     figures = labelled_figures(result) | {"n_seen": int(seen.sum()), "seen_included": include_seen}
-    figures["other_classes"] = {}
-    if len(foreign):
-        unknown = survey(model, some_rows(x, foreign), None, alpha).decisions == UNKNOWN
-        labels, numbers, counts = np.unique(y[foreign], return_inverse=True, return_counts=True)
-        rates = np.bincount(numbers, unknown) / counts
-        figures["other_classes"] = _by_label(labels, n=counts, unknown_rate=rates)
+    foreign = ~result.measured
+    labels, numbers, counts = np.unique(y[rows][foreign], return_inverse=True, return_counts=True)
+    unknown = np.bincount(numbers, result.decisions[foreign] == UNKNOWN) / counts
+    figures["other_classes"] = _by_label(labels, n=counts, unknown_rate=unknown)
     return Evaluation(figures, result, rows)
 
 
-def unlabelled_figures(result: Survey) -> Figures:
-    alpha, shift = result.alpha, result.shift
+def unlabelled_figures(result: RowResults) -> Figures:
+    alpha, shift, sizes = result.alpha, result.shift, result.sizes[result.measured]
     shares = np.bincount(result.decisions, minlength=len(DECISIONS)) / len(result)
     return {
-        "n": len(result),
+        "n": len(sizes),
         "alpha": {str(k): float(v) for k, v in alpha.items()}
         if isinstance(alpha, Mapping)
         else float(alpha),
-        "pooled": not result.model.per_class,
-        "mean_size": float(result.sizes.mean()),
-        "null_rate": float((result.sizes == 0).mean()),
+        "pooled": not result.model.policy.per_class,
+        "mean_size": float(sizes.mean()),
+        "null_rate": float((sizes == 0).mean()),
         "novel_rate": float(result.novel.mean()),
         **{f"{name}_rate": float(share) for name, share in zip(DECISIONS, shares, strict=True)},
-        "size_counts": np.bincount(result.sizes).tolist(),
+        "size_counts": np.bincount(sizes).tolist(),
         "shift": shift and asdict(shift),
-        "caveat": result.model.caveat_,
+        "caveat": result.model.notes.caveat,
         "curve": {
             "alpha": result.alphas.tolist(),
             "mean_size": result.size_curve.tolist(),
-            "null_rate": _share_at_most(result.credibility, result.alphas).tolist(),
+            "null_rate": _share_at_most(
+                result.credibility[result.measured], result.alphas
+            ).tolist(),
         },
     }
 
 
-def outlier_figures(result: Survey, fdr: float | None) -> tuple[Figures, np.ndarray]:
+def outlier_figures(result: RowResults, fdr: float | None) -> tuple[Figures, np.ndarray]:
     """The figures, and (n,) bool: the rows flagged at `fdr`, or else those called unknown."""
     if fdr is None:
         return unlabelled_figures(result), result.decisions == UNKNOWN
@@ -110,54 +113,58 @@ def outlier_figures(result: Survey, fdr: float | None) -> tuple[Figures, np.ndar
     return unlabelled_figures(result) | {"fdr": fdr, "n_flagged": int(flagged.sum())}, flagged
 
 
-def labelled_figures(result: Survey) -> Figures:
-    """For a survey in which every row's class is known."""
-    model, truth, n = result.model, result.truth, len(result)
+def labelled_figures(result: RowResults) -> Figures:
+    """For labelled rows, of which some may be of classes that the model lacks."""
+    model, known = result.model, result.measured
+    truth, covered, sizes = result.truth[known], result.covered[known], result.sizes[known]
     present, numbers, counts = np.unique(truth, return_inverse=True, return_counts=True)
-    promised = 1 - class_alphas(result.alpha, model.classes_, model.per_class)
-    hits, answered = np.bincount(numbers, result.covered), result.decisions == ANSWER
+    promised = 1 - class_alphas(result.alpha, model.classes, model.policy.per_class)
+    hits, answered = np.bincount(numbers, covered), result.decisions == ANSWER
     per_class = {
         "n": counts,
         "promised": promised[present],
         "coverage": hits / counts,
         "coverage_interval": interval(hits, counts),
-        "mean_size": np.bincount(numbers, result.sizes) / counts,
-        "null_rate": np.bincount(numbers, result.sizes == 0) / counts,
+        "mean_size": np.bincount(numbers, sizes) / counts,
+        "null_rate": np.bincount(numbers, sizes == 0) / counts,
     }
     figures: Figures = unlabelled_figures(result) | {
+        "n_other": int((~known).sum()),
         "promised": float(promised[truth].mean()),
-        "coverage": float(result.covered.mean()),
-        "coverage_interval": interval(hits.sum(), np.array(n)).tolist(),
-        "top1": float((result.place < 1).mean()),
-        "top5": float((result.place < 5).mean()),
+        "coverage": float(covered.mean()),
+        "coverage_interval": interval(hits.sum(), counts.sum()).tolist(),
+        "top1": float((result.place[known] < 1).mean()),
+        "top5": float((result.place[known] < 5).mean()),
+        "answers": int(answered.sum()),
+        "wrong_answers": int((answered & ~result.covered).sum()),
         "answer_accuracy": float(result.covered[answered].mean()) if answered.any() else None,
     }
-    if len(model.classes_) == 2:
-        figures["singleton_error"] = singleton_error_of(result.sizes, 1 - figures["promised"])
+    if len(model.classes) == 2:
+        figures["singleton_error"] = singleton_error_of(sizes, 1 - figures["promised"])
     figures["curve"] |= _labelled_curves(result)
-    if result.budget and result.error_p is not None:
-        accepted = result.budget.accept(result.error_p)
-        wrong = accepted & (result.answers != truth)
-        figures["budget"] = asdict(result.budget) | {
+    if result.selector and result.risks is not None:
+        accepted = result.selector.accept(result.risks)
+        wrong = accepted & (result.answers != result.truth)
+        figures["budget"] = asdict(result.selector.budget) | {
             "answered": int(accepted.sum()),
             "answered_rate": float(accepted.mean()),
             "errors": int(wrong.sum()),
             "error_rate": float(wrong.sum() / max(1, accepted.sum())),
         }
-        per_class["answered_rate"] = np.bincount(numbers, accepted) / counts
-        per_class["errors"] = np.bincount(numbers, wrong).astype(np.int64)
-    return figures | {"classes": _by_label(model.classes_[present], **per_class)}
+        per_class["answered_rate"] = np.bincount(numbers, accepted[known]) / counts
+        per_class["errors"] = np.bincount(numbers, wrong[known]).astype(np.int64)
+    return figures | {"classes": _by_label(model.classes[present], **per_class)}
 
 
-def _labelled_curves(result: Survey) -> Figures:
+def _labelled_curves(result: RowResults) -> Figures:
     """Coverage, and the shares of sets with one right label, one wrong one, or several."""
-    alphas = result.alphas
-    empty = _share_at_most(result.credibility, alphas)
-    several = 1 - _share_at_most(result.second_p, alphas)
-    missed = _share_at_most(result.true_p, alphas)
-    right = _share_at_most(result.second_p, alphas) - _share_at_most(
-        np.maximum(result.second_p, result.true_p), alphas
-    )
+
+    def share_up_to(p: np.ndarray) -> np.ndarray:
+        return _share_at_most(p[result.measured], result.alphas)
+
+    empty, several = share_up_to(result.credibility), 1 - share_up_to(result.second_p)
+    missed = share_up_to(result.true_p)
+    right = share_up_to(result.second_p) - share_up_to(np.maximum(result.second_p, result.true_p))
     curves = {
         "coverage": 1 - missed,
         "right": right,

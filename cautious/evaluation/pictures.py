@@ -38,15 +38,16 @@ def plot_collage(
     lines = own_lines + max((text.count("\n") + 1 for text in beside or ()), default=0)
     height = 1.2 + _LINE * lines
     style = {"fontsize": 8, "va": "top", "parse_math": False}
-    rows = zip(locations_of(data.source), model.decide(data.features, alpha), strict=True)
+    fitted = model.snapshot()
+    rows = zip(locations_of(data.source), fitted.decide(data.features, alpha), strict=True)
     for place, (location, prediction) in enumerate(rows):
         left, top = 1.25 * (place % columns), height * (place // columns)
         if (image := thumbnail(location, _SIDE)) is not None:
             ax.imshow(image, extent=(left, left + 1, top + 1, top))
-        names = ", ".join(map(model.class_name, prediction.labels))
+        names = ", ".join(map(fitted.class_name, prediction.labels))
         text = [f"{{{_short(names)}}}", prediction.decision]
         if truths[place] != "":
-            text.append(_short(f"truly {model.class_name(truths[place])}"))
+            text.append(_short(f"truly {fitted.class_name(truths[place])}"))
         ax.text(left, top + 1.04, "\n".join(text), style, color=_COLOURS[prediction.decision])
         if beside:
             ax.text(left, top + 1.08 + _LINE * own_lines, beside[place], style)

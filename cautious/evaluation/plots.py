@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
+from sklearn.base import ClassifierMixin
 
 
 def plot_coverage(figures: dict[str, Any], ax: Axes | None = None) -> Axes:
@@ -35,7 +36,9 @@ def plot_outcomes(figures: dict[str, Any], ax: Axes | None = None) -> Axes:
     return ax
 
 
-def plot_regions(model: Any, x: Any, y: Any, ax: Axes | None = None, margin: float = 0.6) -> Axes:
+def plot_regions(
+    model: ClassifierMixin, x: Any, y: Any, ax: Axes | None = None, margin: float = 0.6
+) -> Axes:
     """Where each label is given, around the rows x: (n, 2) (Fig. 1).
 
     Sets overlap, and are white where they are empty. A plain classifier colours the whole plane.

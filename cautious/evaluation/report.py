@@ -19,8 +19,8 @@ from cautious.estimators.base import SetClassifier
 from cautious.evaluation import plots
 from cautious.evaluation.gallery import gallery
 from cautious.evaluation.metrics import Figures, evaluation, unlabelled_figures
-from cautious.evaluation.stops import figures_at, stops_of
-from cautious.evaluation.survey import Survey, survey
+from cautious.evaluation.row_results import RowResults, row_results
+from cautious.evaluation.slider import figures_at, notches_of
 from cautious.features.feature_set import FeatureSet
 
 _SIGNATURE = b'<meta name="generator" content="cautious">'
@@ -39,12 +39,13 @@ def write_report(
 ) -> None:
     """The page of `evaluate --report` if `data` has labels, else that of `predict --report`."""
     check_output(Path(path), overwrite)
+    fitted = model.snapshot()
     if data.labels is None:
-        result = survey(model, data.features, None, alpha)
+        result = row_results(fitted, data.features, None, alpha)
         write(Path(path), result, unlabelled_figures(result), data)
     else:
-        outcome = evaluation(model, data.features, data.labels, alpha, None, False)
-        write(Path(path), outcome.survey, outcome.figures, data, outcome.rows)
+        outcome = evaluation(fitted, data.features, data.labels, alpha)
+        write(Path(path), outcome.results, outcome.figures, data, outcome.rows)
 
 
 def check_output(path: Path, overwrite: bool) -> None:
@@ -57,15 +58,15 @@ def check_output(path: Path, overwrite: bool) -> None:
 
 def write(
     path: Path,
-    result: Survey,
+    result: RowResults,
     figures: Figures,
     data: FeatureSet,
     rows: np.ndarray | None = None,
     notes: Sequence[str] = (),
 ) -> None:
-    """`rows` are the positions in `data` of the survey's rows, if it has not all of them."""
-    surveyed = data if rows is None else data.rows(np.isin(np.arange(len(data)), rows))
-    stops, start = stops_of(result)
+    """`rows` are the positions in `data` of the rows of `result`, if it has not all of them."""
+    counted = data if rows is None else data.rows(np.isin(np.arange(len(data)), rows))
+    notches, start = notches_of(result)
     drawn = [plots.plot_coverage] * result.labelled + [plots.plot_set_size, plots.plot_empty_rate]
     environment = Environment(
         loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined
@@ -84,11 +85,11 @@ def write(
         unreadable=data.unreadable[:_LISTED],
         n_unreadable=len(data.problems),
         state={
-            "stops": [figures_at(result, stop) for stop in stops],
+            "notches": [figures_at(result, notch) for notch in notches],
             "start": start,
             "n": len(result),
         }
-        | gallery(result, surveyed, stops),
+        | gallery(result, counted, notches),
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
@@ -104,9 +105,9 @@ def _picture(plot: Callable[..., Any], figures: Figures) -> dict[str, str]:
     return {"address": address, "about": f"{ax.get_ylabel()} against α"}
 
 
-def _pairs(result: Survey) -> list[tuple[str, str, int]]:
+def _pairs(result: RowResults) -> list[tuple[str, str, int]]:
     """The two labels that share the most sets, the next two, and so on."""
-    labels = result.model.classes_.tolist()
+    labels = result.model.classes.tolist()
     parts = (result.packed_sets[block] for block in blocks(len(result), 4096))
     sets = sparse.vstack(
         [sparse.csr_array(np.unpackbits(part, axis=1), dtype=np.int32) for part in parts]

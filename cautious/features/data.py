@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from cautious._base.errors import CautiousError, listing, warn
+from cautious._base.feature_array import with_backbone
 from cautious.features import store
 from cautious.features.encoder import BackboneChoice, Encoder
 from cautious.features.extraction import run
 from cautious.features.feature_set import FeatureSet
 from cautious.features.npz import read_npz
-from cautious.features.spec import BackboneSpec, with_backbone
+from cautious.features.spec import BackboneSpec
 from cautious.sources import imagenet
-from cautious.sources.detect import Images, read_source
+from cautious.sources.detect import Images, read_labelled
 from cautious.sources.source import Source
 
 
@@ -38,7 +39,7 @@ def extract(
 
     Images that cannot be read have no row; a warning and `unreadable` list them.
     """
-    source = read_source(images, label)
+    source = read_labelled(images, label)
     if imagenet.mostly_training_images(source):
         warn(
             "these are ImageNet training images, which a pretrained backbone has seen; set the "

@@ -31,6 +31,8 @@ class BackboneChoice:
 
 
 class Encoder:
+    """Images to features. It is loaded once, and any number of threads can call it."""
+
     def __init__(self, choice: BackboneChoice) -> None:
         from cautious.features.folding import fold
         from cautious.features.weights import create_network, digest
@@ -80,7 +82,7 @@ class Encoder:
             return source
         trained, splits = (
             np.isin(small_cnn.fingerprints(source.locations), self.seen),
-            source.column(SPLIT),
+            source.splits(),
         )
         if not trained.any():
             return source

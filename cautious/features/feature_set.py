@@ -8,7 +8,8 @@ import numpy as np
 
 from cautious._base.arrays import Subset
 from cautious._base.errors import CautiousError
-from cautious.features.spec import BackboneSpec, backbone_of, with_backbone
+from cautious._base.feature_array import with_backbone
+from cautious.features.spec import BackboneSpec, backbone_of
 from cautious.sources.archive import locations_of
 from cautious.sources.source import LABEL, TRAINED, Source, objects
 
@@ -86,7 +87,7 @@ def inputs_of(found: FeatureSet | Source) -> Source:
     return found.inputs if isinstance(found, FeatureSet) else found
 
 
-def joined(parts: list[FeatureSet]) -> FeatureSet:
+def concatenated(parts: list[FeatureSet]) -> FeatureSet:
     """The readable rows of `parts`, one after another, without their columns."""
     if len(parts) == 1:
         return parts[0]

@@ -1,9 +1,8 @@
 """The record of how features were made, which travels with stores, arrays and models."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from cautious._base.errors import CautiousError, check_choice
 
@@ -51,40 +50,21 @@ class BackboneSpec:
     def same_as(self, other: "BackboneSpec") -> bool:
         return (self.digest, self.transform) == (other.digest, other.transform)
 
+    def is_named(self, name: str) -> bool:
+        """Whether `name` asks for it: with or without its tag, or by its file."""
+        return (
+            self.name in (name, name.partition(".")[0])
+            or self.name.partition(".")[0] == name
+            or self.weights == str(Path(name).resolve())
+        )
+
     def check_same(self, other: "BackboneSpec | None") -> None:
         """Refuse features that are known to come from another backbone or transform."""
         if other is not None and not self.same_as(other):
             raise CautiousError(
-                f"these features come from {other}, and the model's from {self}; give the images "
-                "themselves, or extract them again with the model's backbone."
+                f"these features come from {other}, and the model's or the others from {self}; "
+                "give the images themselves, or extract them all with one backbone."
             )
-
-
-class FeatureArray(np.ndarray):
-    """Features that know their backbone. Chosen rows still do; anything computed does not."""
-
-    backbone: BackboneSpec | None = None
-    trained: np.ndarray | None = None  # (n,) bool: rows whose images the backbone was trained on
-
-    def __getitem__(self, index: Any) -> Any:
-        picked = super().__getitem__(index)
-        if isinstance(picked, FeatureArray) and picked.shape[-1:] == self.shape[-1:]:
-            picked.backbone = self.backbone
-            if self.trained is not None:
-                picked.trained = self.trained[index[:1] if isinstance(index, tuple) else index]
-        return picked
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        if array is self:  # Changed in place.
-            self.backbone = None
-            return self
-        return array[()] if return_scalar else array.view(np.ndarray)
-
-
-def with_backbone(features: np.ndarray, backbone: BackboneSpec | None) -> FeatureArray:
-    array = features.view(FeatureArray)
-    array.backbone = backbone
-    return array
 
 
 def check_untrained(x: Any) -> None:

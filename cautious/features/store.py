@@ -78,6 +78,7 @@ def open_store(path: Path) -> FeatureSet:
             index["class_names"],
             index["origin"],
             index["folder"],
+            index.get("label_name"),
         )
         problems = {int(position): reason for position, reason in index["problems"].items()}
         keys = tensors["keys"].numpy()
@@ -85,6 +86,7 @@ def open_store(path: Path) -> FeatureSet:
             index["root"],
             index["origin"] or "",
             index["folder"] or "",
+            inputs.label_name or "",
             *names,
             *index["class_names"].values(),
         ]
@@ -172,6 +174,7 @@ def write_index(
         "origin": source.origin,
         "root": source.root,
         "folder": source.folder,
+        "label_name": source.label_name,
         "names": source.names.tolist(),
         "columns": {name: values.tolist() for name, values in source.columns.items()},
         "class_names": source.class_names,

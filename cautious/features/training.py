@@ -16,14 +16,14 @@ from cautious._base.devices import fast_bfloat16, pick_device
 from cautious._base.errors import CautiousError, listing, warn
 from cautious._base.files import check_replaceable
 from cautious._base.progress import progress
-from cautious.estimators.inputs import as_groups
-from cautious.estimators.split import clusters, set_aside
 from cautious.features import small_cnn
 from cautious.features.encoder import normalized
 from cautious.features.extraction import decoded
 from cautious.features.small_cnn import MAX_SIDE, MIN_SIDE, SmallCNN, Trained
-from cautious.sources.source import SPLIT, TRAIN, VAL, Source
-from cautious.training import labels_of
+from cautious.kin.groups import as_groups
+from cautious.kin.kin import Kin, KinSettings
+from cautious.kin.splits import set_aside
+from cautious.sources.source import TRAIN, VAL, Source
 
 _BATCH_IMAGES = 64
 _LEARNING_RATE = 2e-3
@@ -56,7 +56,7 @@ def train_backbone(
         )
     source = _training_images(source, schedule)
     assert source.locations is not None
-    classes, targets = np.unique(labels_of(source), return_inverse=True)
+    classes, targets = np.unique(source.labels(), return_inverse=True)
     if len(classes) < 2:
         raise CautiousError("the images have one class; a network needs two or more to learn from.")
     seen = small_cnn.fingerprints(source.locations)
@@ -89,16 +89,15 @@ def train_backbone(
 
 def _training_images(source: Source, schedule: Schedule) -> Source:
     """Some images must stay unseen, to set the thresholds on."""
-    splits = source.column(SPLIT)
+    splits = source.splits()
     if (splits == TRAIN).any():
         source = source.select(splits == TRAIN)
         if (splits == VAL).any():
             return source
-    classes = np.unique(labels_of(source), return_inverse=True)[1]
+    classes = np.unique(source.labels(), return_inverse=True)[1]
     groups = as_groups(source.groups(schedule.groups) if schedule.groups else None, len(source))
-    return source.select(
-        ~set_aside(classes, clusters(None, classes, groups), _ASIDE, schedule.seed % 2**32)
-    )
+    kin = Kin.of_equal_rows(None, classes, groups, KinSettings(seed=schedule.seed % 2**32))
+    return source.select(~set_aside(kin, _ASIDE))
 
 
 def _earlier(path: Path, job: str, overwrite: bool) -> Trained | None:

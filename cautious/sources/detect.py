@@ -10,7 +10,7 @@ from PIL.Image import Image
 from cautious._base.errors import CautiousError
 from cautious.sources import archive, celeba, imagenet, imdb_wiki, table
 from cautious.sources.folder import file_names, from_tree, is_image_name
-from cautious.sources.source import Location, Source
+from cautious.sources.source import Location, Source, no_such_label
 
 PathLike = str | os.PathLike[str]
 Images = Source | PathLike | Image | Iterable[PathLike | Image]
@@ -32,13 +32,21 @@ def read_source(images: Images, label: str | None = None) -> Source:
     return replace(source, origin=str(path.resolve()), folder=os.path.abspath(source.root))
 
 
+def read_labelled(images: Images, label: str | None) -> Source:
+    """As `read_source`, but a `label` must apply."""
+    source = read_source(images, label)
+    if (labelled := source if label is None else source.labelled_by(label)) is None:
+        raise no_such_label(str(label), [source])
+    return labelled
+
+
 def _read_path(path: Path, label: str | None) -> Source:
     if not path.exists():
         raise CautiousError(f"there is nothing at {path}; check the path.")
     if root := celeba.find(path):
-        return celeba.read(root, label)
+        return replace(celeba.read(root, label), label_name=label or celeba.DEFAULT_ATTRIBUTE)
     if files := imdb_wiki.find(path):
-        return imdb_wiki.read(path, files, label)
+        return replace(imdb_wiki.read(path, files, label), label_name=celeba.DEFAULT_ATTRIBUTE)
     if path.is_dir() or archive.is_archive_name(path.name):
         return _read_tree(imagenet.image_root(path))
     if path.suffix.lower() in table.SUFFIXES:

@@ -17,7 +17,7 @@ TRAINED = "trained on"  # Not "" for an image that the backbone was trained on.
 TRAIN, VAL, TEST = "train", "val", "test"
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], TRAIN),
-    **dict.fromkeys(["val", "valid", "validation"], VAL),
+    **dict.fromkeys(["val", "valid", "validation", "holdout", "calibration"], VAL),
     **dict.fromkeys(["test", "testing"], TEST),
 }
 
@@ -42,6 +42,7 @@ class Source:
     class_names: dict[str, str] = field(default_factory=dict)  # How to show a label.
     origin: str | None = None  # The absolute path that was listed,
     folder: str | None = None  # and that of `root`.
+    label_name: str | None = ""  # The column that the labels came from; None if that is not known.
 
     @classmethod
     def of(
@@ -95,13 +96,52 @@ class Source:
                 f"the data has no {name!r} to group by, only {listing(self.columns) or 'paths'}; "
                 "name a table's column, or subfolders for class/group/image."
             )
-        groups = {column_key(key): values for key, values in self.columns.items()}[column_key(name)]
+        groups = self._named(name)
         note_case_twins(groups.tolist(), "groups")
         return groups
+
+    def splits(self) -> np.ndarray:
+        """(n,) str: `TRAIN`, `VAL` or `TEST` however it was spelled, another name, or ""."""
+        names, numbers = np.unique(self.column(SPLIT).astype(str), return_inverse=True)
+        return np.array([split_named(name) for name in names.tolist()], dtype=str)[numbers]
+
+    def labels(self) -> np.ndarray:
+        """(n,), or an error if any input has none."""
+        if len(loose := self[~self.labelled()].paths()) or not len(self):
+            raise CautiousError(
+                f"{len(loose):,} inputs have no label ({listing(loose, 2)}); put each image in a "
+                "folder named for its class, or give a table with a label column (--label names "
+                "another) or an .npz with labels."
+            )
+        return self.columns[LABEL]
+
+    def labelled_by(self, name: str) -> "Source | None":
+        """With the column `name` as its labels; None if there is no such column."""
+        if self.label_name and column_key(self.label_name) == column_key(name):
+            return self
+        if not self.has_column(name):
+            return None
+        return replace(self, columns=self.columns | {LABEL: self._named(name)}, label_name=name)
+
+    def _named(self, name: str) -> np.ndarray:
+        return {column_key(key): values for key, values in self.columns.items()}[column_key(name)]
 
     def labelled(self) -> np.ndarray:
         """(n,) bool."""
         return self.column(LABEL) != ""
+
+
+def split_named(name: str) -> str:
+    """The split that `name` stands for, or else `name`."""
+    return SPLIT_NAMES.get(column_key(name), name)
+
+
+def no_such_label(name: str, sources: Sequence[Source]) -> CautiousError:
+    columns = dict.fromkeys(column for source in sources for column in source.columns)
+    return CautiousError(
+        f"the data has no column {name!r} to take the labels from, only "
+        f"{listing(columns) or 'paths'}; name one of those, or drop --label (label=)."
+    )
 
 
 def column_key(name: str) -> str:

@@ -4,14 +4,14 @@ import csv
 import io
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
 
 from cautious._base.errors import CautiousError, cause, listing
 from cautious._base.text import read_text
-from cautious.sources.source import LABEL, SPLIT, SPLIT_NAMES, Source, column_key, note_case_twins
+from cautious.sources.source import LABEL, SPLIT, Source, column_key, note_case_twins, split_named
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 _PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "imageid", "paths")
@@ -92,10 +92,11 @@ def read_image_table(path: Path, label: str | None = None) -> Source:
     }
     note_case_twins(columns.get(LABEL, []), "labels")
     if SPLIT in columns:
-        columns[SPLIT] = [SPLIT_NAMES.get(cell.lower(), cell) for cell in columns[SPLIT]]
+        columns[SPLIT] = [split_named(cell) for cell in columns[SPLIT]]
     names = [cell.replace("\\", "/") for cell in cells]
     root = os.path.dirname(path)
-    return Source.of(root, names, [os.path.join(root, name) for name in names], **columns)
+    source = Source.of(root, names, [os.path.join(root, name) for name in names], **columns)
+    return replace(source, label_name=found[0] if found else "")
 
 
 def _find_header(path: Path, lines: list[str], key_columns: Collection[str]) -> tuple[int, str]:

@@ -12,14 +12,16 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from cautious import training
-from cautious.estimators.kde_classifier import CautiousClassifier
+from cautious.estimators.kde import CautiousClassifier
 from cautious.evaluation.metrics import Figures, evaluate
 from cautious.evaluation.pictures import plot_mean_image
 from cautious.evaluation.plots import plot_outcomes
 from cautious.features.data import extract
 from cautious.features.feature_set import FeatureSet
 from cautious.features.training import Schedule, train_backbone
+from cautious.jobs import division
+from cautious.jobs.calibrate import annotated
+from cautious.model.settings import KdeSettings
 from cautious.sources.detect import Images, read_source
 from cautious.sources.source import TEST, VAL, Source
 
@@ -82,21 +84,29 @@ def run_study(
             images, store, backbone=str(backbone), device=model.device, overwrite=overwrite
         )
 
-    data, recipe = features(home, "source"), training.Recipe(schedule.groups, seed=schedule.seed)
-    training.fit(
-        model,
-        training.divide(
-            data.select(training.fitting_rows(data.inputs)), None, recipe, training.has_test(home)
-        ),
-        recipe,
+    data, groups = features(home, "source"), schedule.groups
+    parts = division.divide(
+        data.select(division.fitting_rows(data.inputs)),
+        None,
+        division.Recipe(groups),
+        KdeSettings(random_state=schedule.seed % 2**32),
+        division.has_test(home),
     )
+    model.fit(
+        *division.arguments(parts.train, groups),
+        holdout=None
+        if parts.holdout is None
+        else division.holdout_arguments(parts.holdout, groups),
+        paths=parts.train.source.files(),
+    )
+    model.model_ = annotated(model.model_, parts, groups)
     model.save(folder / "model.safetensors", overwrite=overwrite)
-    tested = {"source": data.select(training.split_for(data.inputs, TEST, VAL))}
+    tested = {"source": data.select(division.split_for(data.inputs, TEST, VAL))}
     if away is not None:
         tested["shifted"] = features(away, "shifted")
     figures = {}
     for name, rows in tested.items():
-        labels = training.labels_of(rows.source)
+        labels = rows.source.labels()
         accuracy = np.mean(network.predict(rows.features) == labels)
         figures[name] = evaluate(model, rows.features, labels) | {"plain_accuracy": float(accuracy)}
     study = Study(model, {name: rows.source for name, rows in tested.items()}, figures)

@@ -84,7 +84,7 @@ def cross_validate(x: np.ndarray, y: np.ndarray, seed: int, trees: int = 100) ->
         model.fit(x[train], y[train])
         for method, (per_class, rule) in METHODS.items():
             model.per_class = per_class
-            (batch,) = model.assess(x[test])
+            (batch,) = model.snapshot().assess(x[test])
             best, p = batch.error_p(rule)
             # k and n refer to the whole data set, not to the fold.
             expected[method][test] = len(y) * p.numpy()

@@ -88,8 +88,8 @@ def test_test_fraction_with_groups(cli, npz, tmp_path):
     ).out
     model = load(tmp_path / "model")
     assert "80 inputs" in printed
-    assert model.density_.counts.tolist() == [80] * 4
-    assert model.calibration_.ranks(True).units.tolist() == [16] * 4
+    assert model.model_.density.counts.tolist() == [80] * 4
+    assert model.model_.calibration.ranks(True).units.tolist() == [16] * 4
     cli(
         "calibrate",
         data,
@@ -117,7 +117,7 @@ def test_subfolders_as_groups(cli, tiny_flags, tmp_path):
         0,
         *tiny_flags,
     )
-    assert load(tmp_path / "m").calibration_.ranks(True).units.tolist() == [10, 10]
+    assert load(tmp_path / "m").model_.calibration.ranks(True).units.tolist() == [10, 10]
 
 
 def test_classes(cli, model_path, photos, tmp_path):
@@ -147,6 +147,7 @@ def test_probe_budget_and_fdr(cli, npz, tmp_path):
     cli("calibrate", npz("train", 200), "-o", model, "--probe")
     figures = cli("evaluate", model, test, "--max-errors", 5, "--json").json
     assert figures["coverage"] > 0.85
+    assert figures["mean_size"] < 1.2
     assert figures["budget"]["answered"] > 100
     assert (
         "answered" in cli("evaluate", model, test, "--max-error-rate", 0.1, "--only-label", 2).out

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from cautious import CautiousClassifier, extract, load, read_features
-from tests.support import Blobs, write_photos
+from tests.support import Blobs, discrete, write_photos
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
 
@@ -83,6 +83,16 @@ def test_two_processes_predict_as_one(many, model_path, cli, tmp_path):
     )
     assert len(one) == 901
     assert one == two
+
+
+def test_two_processes_break_the_ties_of_equal_rows_as_one(cli, tmp_path):
+    x, y = discrete(np.random.default_rng(0), 900)
+    CautiousClassifier().fit(x[:300], y[:300], holdout=(x[300:], y[300:])).save(tmp_path / "model")
+    np.savez(tmp_path / "rows", features=x.astype(np.float32))
+    arguments = ["predict", tmp_path / "model", tmp_path / "rows.npz", "--max-errors", 5, "-o"]
+    torchrun(*arguments, tmp_path / "two.csv")
+    cli(*arguments, tmp_path / "one.csv", "--device=cpu")
+    assert (tmp_path / "one.csv").read_text() == (tmp_path / "two.csv").read_text()
 
 
 def rewrite_for_ever(started, folder, tiny, output):

@@ -19,9 +19,7 @@ def ranks_of(scores, strata=None, n_strata=1, weight=1.0):
 def test_rank_is_the_exact_floor():
     for percent in range(1, 100):
         for rows in range(1, 320):
-            assert rank(percent / 100, rows, rows) == math.floor(
-                Fraction(percent, 100) * (rows + 1)
-            )
+            assert rank(percent / 100, rows) == math.floor(Fraction(percent, 100) * (rows + 1))
 
 
 @pytest.mark.parametrize(
@@ -55,10 +53,20 @@ def test_a_set_is_where_p_exceeds_alpha(strata, alpha, weight):
     ranks = ranks_of(np.concatenate(strata), numbers, len(strata), weight)
     queries = torch.arange(-6, 6.5, 0.5, dtype=torch.float64)[:, None].expand(-1, len(strata))
     p = ranks.p_values(queries)
-    assert torch.equal(queries >= ranks.thresholds(np.full(len(strata), alpha)), p > alpha)
+    short = (ranks.floors > alpha) & (1 / (ranks.rows + 1) <= alpha)
+    levels = torch.tensor(np.where(short, ranks.floors, alpha))
+    assert torch.equal(queries >= ranks.thresholds(np.full(len(strata), alpha)), p > levels)
+    assert (p >= torch.tensor(1 / (ranks.units + 1))).all()
     if weight == 1:
         counts = [
             [(1 + sum(s <= q for s in scores)) / (len(scores) + 1) for scores in strata]
             for q in queries[:, 0].tolist()
         ]
         assert p.tolist() == counts
+
+
+def test_each_unit_weighs_the_same_whatever_its_size():
+    scores, weights = torch.tensor([[1, 2, 3, 4, 5, 6], [0.25, 0.25, 1, 0.25, 0.25, 1]]).double()
+    ranks, queries = Ranks(scores, weights), torch.tensor([[0.0, 1, 3, 5, 9]])
+    assert ranks.p_values(queries)[0].tolist() == [1 / 4, 1.25 / 4, 2.5 / 4, 3 / 4, 1]
+    assert ranks.thresholds(np.array([0.4])).item() == 3

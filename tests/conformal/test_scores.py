@@ -5,7 +5,7 @@ from scipy.stats import kstest
 
 from cautious import singleton_error
 from cautious.conformal import scores
-from cautious.conformal.rejection import Budget, discoveries
+from cautious.conformal.rejection import Budget, Selector, discoveries
 from cautious.conformal.shift import shift_test
 from cautious.conformal.tie_breaks import row_draws
 
@@ -36,7 +36,11 @@ def test_draws_are_uniform_and_follow_the_content():
 
 def test_the_papers_table_1():
     confidence = np.array([0.60, 0.62, 0.63, 0.65, 0.72, 0.78, 0.82, 0.90, 0.97, 0.99])
-    assert np.flatnonzero(Budget(max_errors=1).accept(1 - confidence)).tolist() == [7, 8, 9]
+    assert np.flatnonzero(Selector(Budget(max_errors=1)).accept(1 - confidence)).tolist() == [
+        7,
+        8,
+        9,
+    ]
 
 
 def test_benjamini_hochberg_steps_up():
@@ -56,7 +60,7 @@ def test_the_shift_test_allows_for_a_small_calibration_set(rows):
     def fires(outliers):
         batch = np.concatenate([rng.random(500 - outliers), np.zeros(outliers)])
         p = (1 + np.searchsorted(np.sort(rng.random(rows)), batch)) / (rows + 1)
-        return shift_test(p, rows, rows).detected
+        return shift_test(p, rows).detected
 
     assert np.mean([fires(0) for _ in range(400)]) <= 0.025
     assert all(fires(150) for _ in range(20))

@@ -4,10 +4,11 @@ import sys
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 
-from cautious.density import fused
-from cautious.density.copies import LeaveOut
+from cautious.density import blocked, fused
 from cautious.density.exact import ExactSum
+from cautious.density.leave_out import LeaveOut
 from cautious.density.reference import reference_log_density
 from cautious.density.rows import Space
 from tests.support import Blobs
@@ -22,20 +23,27 @@ def agrees_with_float64(device="cpu"):
         space = Space.around(torch.tensor(x, device=device), normalize=True)
         rows, queries = space.encode(x), space.encode(queries)
         points, asked = (part.values * part.scales[:, None] for part in (rows, queries))
-        groups = torch.arange(len(y), device=device) % 5
-        kernel = ExactSum(rows, np.array(counts), groups, 0.1, fused)
+        kernel = ExactSum(rows, np.array(counts), 0.1, fused)
         log_counts = torch.tensor(counts, device=device).log()
         expected = reference_log_density(asked, points, counts, 0.1)
         torch.testing.assert_close(kernel(queries) - log_counts, expected, atol=1e-3, rtol=0)
 
-        own, classes = slice(0, n_queries), torch.tensor(y, device=device)
+        own, rng = slice(0, n_queries), np.random.default_rng(0)
+        listed = (rng.random((n_queries, len(y))) < 0.03) | np.eye(n_queries, len(y), dtype=bool)
+        listed[1, 100:] = True
         distances = torch.cdist(points[own], points).square()
-        leave_out = LeaveOut(classes[own], torch.full_like(rows.norms[own], 0.3), groups[own])
-        skipped = (classes[own, None] == classes) & (distances <= 0.3)
-        skipped |= (groups[own, None] == groups) & (groups != 0)
-        exponents = (-distances / 0.02).masked_fill(skipped, -torch.inf)
-        expected = torch.stack([part.logsumexp(1) for part in exponents.split(counts, 1)], 1)
-        torch.testing.assert_close(kernel(rows[own], leave_out), expected, atol=1e-3, rtol=0)
+        for groups, pairs in [
+            (np.arange(len(y)) % 5, listed),
+            (0 * y, listed),
+            (y, ~listed & listed),
+        ]:
+            leave_out = LeaveOut(y[own], groups[own], groups, csr_array(pairs))
+            skipped = torch.tensor(pairs | ((groups[own, None] == groups) & (groups != 0)))
+            exponents = (-distances / 0.02).masked_fill(skipped.to(device), -torch.inf)
+            expected = torch.stack([part.logsumexp(1) for part in exponents.split(counts, 1)], 1)
+            for module in (fused, blocked):
+                sums = ExactSum(rows, np.array(counts), 0.1, module)(rows[own], leave_out)
+                torch.testing.assert_close(sums, expected, atol=1e-3, rtol=0)
 
 
 def compiles_for_sm_90():
@@ -48,12 +56,24 @@ def compiles_for_sm_90():
         "values": "*i8",
         "gain": "*fp32",
         "bias": "*fp32",
-        "ceilings": "*fp32",
+        "rows": "*i32",
         "sums": "*fp32",
         "queries": "i32",
     }
-    for masked, columns in [(False, 2048), (True, 2048), (True, 200)]:
-        constants = fused.TILE | {"N_COLUMNS": columns, "MASKED": masked}
+    # The most shared memory that a block gets on Hopper, and on any Ampere card.
+    cases = [
+        (fused.LARGE, 227, False, 2048),
+        (fused.LARGE, 227, True, 2048),
+        (fused.LARGE, 227, True, 200),
+        (fused.SMALL, 99, True, 2048),
+    ]
+    for tile, kilobytes, masked, columns in cases:
+        launch = {name: value for name, value in tile.items() if name.islower()}
+        constants = {name: tile[name] for name in tile.keys() - launch.keys()} | {
+            "N_COLUMNS": columns,
+            "GROUPED": masked,
+            "PAIRED": masked,
+        }
         signature = {
             name: "constexpr" if name in constants else kinds.get(name.rpartition("_")[2], "*i64")
             for name in kernel.arg_names
@@ -64,12 +84,10 @@ def compiles_for_sm_90():
             if "*" in kind
         }
         source = ASTSource(kernel, signature, constants, aligned)
-        compiled = triton.compile(source, GPUTarget("cuda", 90, 32), fused.LAUNCH)
+        compiled = triton.compile(source, GPUTarget("cuda", 90, 32), launch)
         assert compiled.asm["cubin"]
         assert "wgmma" in compiled.asm["ptx"]
-        assert (
-            compiled.metadata.shared <= 99 * 1024
-        )  # The most that any Ampere card allows a block.
+        assert compiled.metadata.shared <= kilobytes * 1024
 
 
 if __name__ == "__main__":

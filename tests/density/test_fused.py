@@ -38,7 +38,7 @@ def test_offsets_past_2_to_the_31():
     counts = np.array([2**20, 3000])
     values = torch.randint(-127, 128, (counts.sum(), 2048), dtype=torch.int8, device="cuda")
     ones = torch.ones(len(values), dtype=torch.float64, device="cuda")
-    rows, groups = Rows(values, ones / 3300, ones), torch.zeros_like(ones, dtype=torch.int64)
+    rows = Rows(values, ones / 3300, ones)
     assert best_kernel(rows) is fused
-    sums = [ExactSum(rows, counts, groups, 0.2, kernel)(rows[-40:]) for kernel in (fused, blocked)]
+    sums = [ExactSum(rows, counts, 0.2, kernel)(rows[-40:]) for kernel in (fused, blocked)]
     torch.testing.assert_close(*sums, atol=1e-3, rtol=0)

@@ -1,15 +1,25 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
 from sklearn.datasets import load_iris
 
+from cautious import CautiousClassifier
 from cautious._base.devices import within_memory
 from cautious._base.errors import CautiousError
 from cautious.density import rows as rows_module
-from cautious.density.kde import KernelDensity
+from cautious.density.data_kind import decide_kind
 from cautious.density.reference import reference_log_density
 from cautious.density.rows import products
+from cautious.heads.density_fit import fit_density
+from cautious.kin.kin import KinSettings
 from tests.support import Blobs, log_density, unit
+
+
+def fit(x, y, normalize=None, **options):
+    kind = decide_kind(x, y, x.shape[1] >= 64 if normalize is None else normalize)
+    return fit_density(x, y, kind, (np.zeros_like(y), KinSettings()), **options)[0]
 
 
 def scored(density, queries):
@@ -27,7 +37,7 @@ def test_agrees_with_float64(counts, columns, tolerance, device):
     blobs = Blobs(1, len(counts), columns)
     (x, y), queries = blobs.draw(counts), blobs.draw(2)[0]
     order = blobs.rng.permutation(len(y))
-    density = KernelDensity.fit(x[order], y[order], device=torch.device(device))
+    density = fit(x[order], y[order], device=torch.device(device))
     place = unit if columns >= 64 else np.asarray
     expected = log_density(place(queries), place(x), y, density.bandwidth)
     assert np.abs(scored(density, queries) - expected).mean() < tolerance
@@ -35,13 +45,13 @@ def test_agrees_with_float64(counts, columns, tolerance, device):
 
 def test_iris_is_within_1e_4():
     x, y = load_iris(return_X_y=True)
-    density = KernelDensity.fit(x, y)
+    density = fit(x, y)
     assert np.abs(scored(density, x) - log_density(x, x, y, density.bandwidth)).max() < 1e-4
 
 
 def test_far_queries_do_not_underflow(device):
     x, y = Blobs().draw(30)
-    density = KernelDensity.fit(x, y, normalize=False, bandwidth=2.0, device=torch.device(device))
+    density = fit(x, y, normalize=False, bandwidth=2.0, device=torch.device(device))
     far = x[:5] + np.array([10, 100, 1e3, 1e4, 1e9])[:, None]
     np.testing.assert_allclose(scored(density, far), log_density(far, x, y, 2.0), rtol=1 / 127)
 
@@ -49,11 +59,11 @@ def test_far_queries_do_not_underflow(device):
 def test_tight_clusters_keep_wide_rows():
     blobs = Blobs(spread=1e-3)
     (x, y), (queries, truth) = blobs.draw(50), blobs.draw(5)
-    density = KernelDensity.fit(x, y)
+    density = fit(x, y)
     error = scored(density, queries) - log_density(unit(queries), unit(x), y, density.bandwidth)
     assert density.space.wide
     assert np.abs(error[np.arange(len(truth)), truth]).max() < 0.01
-    assert not KernelDensity.fit(*Blobs(columns=256).draw(50)).space.wide
+    assert not fit(*Blobs(columns=256).draw(50)).space.wide
 
 
 @pytest.mark.parametrize("columns", [3, 256])
@@ -61,7 +71,7 @@ def test_tight_clusters_keep_wide_rows():
 def test_a_row_scores_the_same_in_any_batch(columns, bandwidth, device):
     blobs = Blobs(2, 5, columns)
     x, y = blobs.draw([3, 1300, 40, 600, 17])
-    density = KernelDensity.fit(x, y, bandwidth=bandwidth, device=torch.device(device))
+    density = fit(x, y, bandwidth=bandwidth, device=torch.device(device))
     queries = np.concatenate([blobs.draw(60)[0], blobs.outliers(11)])
     whole = scored(density, queries)
     for size in (1, 2, 7, 33, 130):
@@ -87,8 +97,8 @@ def test_products_are_exact(shape, vnni, monkeypatch, device):
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
 def test_bandwidth_follows_the_scale_of_the_data(scale):
     x, y = Blobs(columns=5).draw(60)
-    h = KernelDensity.fit(x, y).bandwidth
-    assert KernelDensity.fit(x * scale + scale, y).bandwidth == pytest.approx(h * scale, rel=1e-4)
+    h = fit(x, y).bandwidth
+    assert fit(x * scale + scale, y).bandwidth == pytest.approx(h * scale, rel=1e-4)
 
 
 @pytest.mark.parametrize("gap", [None, 1000])
@@ -96,13 +106,13 @@ def test_bandwidth_is_near_scotts_where_labels_say_nothing(gap):
     x = np.random.default_rng(0).normal(size=(400, 2))
     y = np.arange(400) % (2 if gap else 1)
     scott = (y == 0).sum() ** (-1 / 6)
-    assert scott / 2 < KernelDensity.fit(x + (gap or 0) * y[:, None], y).bandwidth < 2 * scott
+    assert scott / 2 < fit(x + (gap or 0) * y[:, None], y).bandwidth < 2 * scott
 
 
 def test_bandwidth_ignores_near_copies():
     blobs = Blobs()
     x, y = blobs.draw(40)
-    ratio = KernelDensity.fit(*blobs.frames(x, y, 4)).bandwidth / KernelDensity.fit(x, y).bandwidth
+    ratio = fit(*blobs.frames(x, y, 4)).bandwidth / fit(x, y).bandwidth
     assert 0.7 < ratio < 1.4
 
 
@@ -115,3 +125,9 @@ def test_running_out_of_memory_shrinks_the_block():
     assert within_memory(compute, 0, 20).tolist() == list(range(20))
     with pytest.raises(CautiousError, match="no memory"):
         within_memory(lambda part: compute(part, 0), 0, 20)
+
+
+def test_a_missing_faiss_is_a_clear_error(monkeypatch):
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    with pytest.raises(CautiousError, match="needs FAISS"):
+        CautiousClassifier(n_neighbors=8).fit(*Blobs().draw(20))

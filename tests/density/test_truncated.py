@@ -1,12 +1,10 @@
-import sys
-
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
-from cautious import CautiousClassifier, CautiousError, load
-from tests.support import Blobs, at_least, covered, empty_rate
+from cautious import CautiousClassifier, load
+from tests.support import Blobs, check_outcomes, empty_rate, outcome
 
 pytest.importorskip("faiss")
 
@@ -30,7 +28,7 @@ def test_is_a_lower_bound_that_a_batch_does_not_change(device):
     model = CautiousClassifier(n_neighbors=32, bandwidth=0.2, device=device).fit(x, y)
     truncated = model.log_density(queries)
     exact = CautiousClassifier(bandwidth=0.2, device=device).fit(x, y).log_density(queries)
-    assert len(model.density_.truncation.index.centroids) > 1
+    assert len(model.model_.density.truncation.index.centroids) > 1
     assert np.isfinite(truncated).all()
     assert (truncated <= exact + 0.05).all()
     np.testing.assert_allclose(model.log_density(queries[7:10]), truncated[7:10], rtol=1e-12)
@@ -44,8 +42,8 @@ def test_covers_at_16_neighbours_and_19_rows(frames):
         model = CautiousClassifier(n_neighbors=16).fit(*blobs.frames(*blobs.draw(19), frames, 0.01))
         assert np.isfinite(model.thresholds_).all()
         assert empty_rate(model, blobs.outliers(20)) == 1
-        results.append(covered(model, *blobs.draw(100)).mean())
-    assert at_least(results, 0.9)
+        results.append(outcome(model, *blobs.draw(100)))
+    check_outcomes(results, 3)
 
 
 def test_the_index_follows_classes_and_the_model_file(tmp_path):
@@ -60,9 +58,3 @@ def test_the_index_follows_classes_and_the_model_file(tmp_path):
         load(tmp_path / "model").predict_p(queries), model.predict_p(queries)
     )
     np.testing.assert_allclose(model.log_density(queries), exact.log_density(queries), atol=1e-3)
-
-
-def test_a_missing_faiss_is_a_clear_error(monkeypatch):
-    monkeypatch.setitem(sys.modules, "faiss", None)
-    with pytest.raises(CautiousError, match="needs FAISS"):
-        CautiousClassifier(n_neighbors=8).fit(*Blobs().draw(20))

@@ -30,13 +30,14 @@ def test_a_loaded_model_brings_its_calibration_up_to_date(blobs, tmp_path):
     )
     first.save(tmp_path / "model")
     model = load(tmp_path / "model").add_class(2, x[y == 2], holdout=held[held_y == 2])
-    updated = model.calibration_.record
-    fresh = model.calibrate(held, held_y).calibration_.record
+    updated = model.model_.calibration.rows
+    fresh = model.calibrate(held, held_y).model_.calibration.rows
     torch.testing.assert_close(
         updated[updated.classes.argsort(stable=True)].tensors(), fresh.tensors()
     )
     torch.testing.assert_close(
-        model.remove_class(2).calibration_.record.tensors(), first.calibration_.record.tensors()
+        model.remove_class(2).model_.calibration.rows.tensors(),
+        first.model_.calibration.rows.tensors(),
     )
 
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -88,7 +89,11 @@ def test_inputs_are_not_changed(model):
 
 def test_decisions(model):
     sets = model.predict_set(NEW)
-    novel = model.novelty_p(NEW) <= 0.05 if model.density_ else np.zeros(len(NEW), dtype=bool)
+    novel = (
+        model.novelty_p(NEW) <= 0.05
+        if model.model_.head.density
+        else np.zeros(len(NEW), dtype=bool)
+    )
     for row, prediction in enumerate(model.decide(NEW)):
         assert sorted(prediction.labels) == model.classes_[sets[row]].tolist()
         size = 0 if novel[row] else min(2, sets[row].sum())
@@ -130,6 +135,13 @@ def test_in_a_pipeline(model):
     assert pipeline[-1].predict_set(pipeline[:-1].transform(NEW)).shape == (len(NEW), 4)
 
 
-@parametrize_with_checks([CautiousClassifier(0.5, per_class=False)])
+@parametrize_with_checks(
+    [
+        CautiousClassifier(0.5, per_class=False),
+        ConformalClassifier(LogisticRegression(), 0.5, per_class=False),
+        ConformalClassifier(LinearProbe(), 0.5, per_class=False, gate=True),
+        LinearProbe(),
+    ]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

@@ -10,15 +10,16 @@ from cautious import (
     ConformalClassifier,
     LinearProbe,
 )
-from cautious.estimators.split import clusters, set_aside
-from tests.support import Blobs, at_least, covered, empty_rate, log_density
+from cautious.kin.kin import Kin, KinSettings
+from cautious.kin.splits import set_aside
+from tests.support import Blobs, at_least, check_outcomes, covered, empty_rate, log_density, outcome
 
 
 @pytest.mark.parametrize("rows", [9, 19])
 @pytest.mark.parametrize("conformity", ["contrast", "density"])
 @pytest.mark.parametrize("holdout", [False, True])
 def test_every_class_is_covered_also_after_add_class(rows, conformity, holdout):
-    results = []
+    results, sizes = [], []
     for seed in range(120):
         blobs = Blobs(seed, classes=3, columns=[4, 64][seed % 2])
         (x, y), (held, _), (new, truth) = blobs.draw(rows), blobs.draw(rows), blobs.draw(100)
@@ -28,8 +29,10 @@ def test_every_class_is_covered_also_after_add_class(rows, conformity, holdout):
         before = covered(model, new[truth != 1], truth[truth != 1])
         model.add_class(1, x[y == 1], holdout=held[y == 1] if holdout else None)
         results.append(np.concatenate([before, covered(model, new, truth)]).reshape(5, -1).mean(1))
+        sizes.append(outcome(model, new, truth)[1])
     assert at_least(results, 0.9)
     assert np.mean(results) < 0.93
+    assert np.mean(sizes) < {"contrast": 1.7, "density": 2.5}[conformity]
 
 
 @pytest.mark.parametrize("conformity", ["contrast", "density"])
@@ -69,15 +72,15 @@ def test_near_copies_do_not_lower_coverage(model, columns, jitter, rows):
     for seed in range(60):
         blobs = Blobs(seed, classes=3, columns=columns)
         model.fit(*blobs.frames(*blobs.draw(rows), 4, jitter))
-        results.append(covered(model, *blobs.draw(200)).mean())
-    assert at_least(results, 0.9)
+        results.append(outcome(model, *blobs.draw(200)))
+    check_outcomes(results, 1.8)
 
 
 def test_a_holdout_that_repeats_training_rows_does_not_lower_coverage():
     blobs = Blobs()
     x, y = blobs.draw(150)
     model = CautiousClassifier().fit(x, y).calibrate(*blobs.frames(x, y, 1))
-    assert covered(model, *blobs.draw(500)).mean() > 0.86
+    check_outcomes([outcome(model, *blobs.draw(500))], 1.2, 0.86)
 
 
 def test_groups_are_left_out_together():
@@ -86,9 +89,9 @@ def test_groups_are_left_out_together():
         blobs = Blobs(seed, classes=2, columns=10)
         x, y = blobs.frames(*blobs.draw(20), 5, jitter=0.2)
         new = blobs.frames(*blobs.draw(200), 1, jitter=0.2)
-        grouped.append(covered(CautiousClassifier().fit(x, y, np.arange(len(y)) // 5), *new).mean())
+        grouped.append(outcome(CautiousClassifier().fit(x, y, np.arange(len(y)) // 5), *new))
         plain.append(covered(CautiousClassifier().fit(x, y), *new).mean())
-    assert at_least(grouped, 0.9)
+    check_outcomes(grouped, 1.2)
     assert np.mean(plain) < 0.5
 
 
@@ -108,7 +111,11 @@ def test_ties_in_discrete_data_are_not_copies():
     y = rng.integers(2, size=4000)
     x = (rng.random((4000, 3)) < 0.2 + 0.6 * y[:, None]).astype(float)
     kde = CautiousClassifier().fit(x[:1000], y[:1000]).calibrate(x[1000:2000], y[1000:2000])
-    for model in (kde, ConformalClassifier(LinearProbe()).fit(x[:2000], y[:2000])):
+    for model in (
+        kde,
+        CautiousClassifier().fit(x[:2000], y[:2000]),
+        ConformalClassifier(LinearProbe()).fit(x[:2000], y[:2000]),
+    ):
         assert covered(model, x[2000:], y[2000:]).mean() > 0.88
         assert model.predict_set(x[2000:]).sum(1).mean() < 1.4
 
@@ -118,7 +125,7 @@ def test_a_split_parts_no_copies_or_groups():
     x, y = blobs.frames(*blobs.draw(40), 3)
     photo = np.arange(len(y)) // 3
     groups = np.where(photo % 40 < 6, 1 + photo % 40, 0)
-    aside = set_aside(y, clusters(x, y, groups), 0.25, 0)
+    aside = set_aside(Kin.find(x, y, groups, KinSettings()), 0.25)
     assert 0.2 < aside.mean() < 0.3
     assert not set(photo[aside]) & set(photo[~aside])
     assert not set(groups[aside]) & set(groups[~aside]) - {0}
@@ -147,6 +154,7 @@ def test_alpha_per_class():
     blobs = Blobs(classes=2)
     model = CautiousClassifier({0: 0.02, 1: 0.4}).fit(*blobs.draw(1000))
     rates = covered(model, *blobs.draw(2000)).reshape(2, -1).mean(1)
+    assert outcome(model, *blobs.draw(2000))[1] < 1
     assert rates == pytest.approx([0.98, 0.6], abs=0.06)  # Three standard errors at 0.6.
     with pytest.raises(CautiousError, match="no entry for '1'"):
         model.predict_set(blobs.outliers(1), {0: 0.1})
@@ -155,9 +163,9 @@ def test_alpha_per_class():
 def test_sampling_a_large_class_keeps_its_share_of_the_pool():
     blobs = Blobs(classes=2, columns=2)
     x, y = blobs.draw([34_000, 6000])
-    record = CautiousClassifier(per_class=False).fit(x, y).calibration_.record
-    assert record.classes.bincount().tolist() == [8500, 5000]
-    assert record.classes[record.pooled].bincount().tolist() == [8500, 1500]
+    calibration = CautiousClassifier(per_class=False).fit(x, y).model_.calibration
+    assert calibration.rows.classes.bincount().tolist() == [8500, 5000]
+    assert calibration.rows.classes[calibration.units.pooled].bincount().tolist() == [8500, 1500]
 
 
 def test_one_class_and_tiny_models_still_know_what_is_novel():

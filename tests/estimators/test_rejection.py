@@ -50,9 +50,10 @@ def test_novel_rows_are_never_accepted(budget):
     rows = list(model.decide(x, budget=Budget(**budget)))
     assert [row.answer for row in rows] == np.where(accepted, labels, None).tolist()
     assert [row.decision == "answer" for row in rows] == accepted.tolist()
-    assert [row.expected_errors for row in rows] == model.expected_errors(
-        x, rule=budget.get("rule", "direct")
-    ).tolist()
+    expected = model.expected_errors(x, rule=budget.get("rule", "direct")).tolist()
+    assert [row.expected_errors for row in rows] == (
+        expected if "max_errors" in budget else [None] * len(x)
+    )
 
 
 def test_the_false_discovery_rate_holds():

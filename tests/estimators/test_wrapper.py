@@ -14,7 +14,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import LinearSVC
 
 from cautious import CautiousError, ConformalClassifier, evaluate, load
-from tests.support import Blobs, at_least, covered, empty_rate
+from tests.support import Blobs, check_outcomes, empty_rate, outcome
 
 
 def logits(rng, count, classes=6):
@@ -30,10 +30,10 @@ def test_every_score_covers(conformity, per_class):
         ConformalClassifier(conformity=conformity, per_class=per_class, raps_free=1),
     )
     results = [
-        covered(model.calibrate(*logits(rng, 6 * 19)), *logits(rng, 600)).mean() for _ in range(100)
+        outcome(model.calibrate(*logits(rng, 6 * 19)), *logits(rng, 600)) for _ in range(100)
     ]
-    assert at_least(results, 0.9)
-    assert np.mean(results) < 0.915
+    check_outcomes(results, 2.3)
+    assert np.mean(results, axis=0)[0] < 0.915
 
 
 def test_tensors_stay_on_their_device(device, tmp_path):
@@ -85,13 +85,13 @@ def test_precomputed_columns_get_their_labels():
 def test_fit_holds_out_a_quarter_and_calibrate_keeps_a_fitted_estimator(tmp_path):
     blobs = Blobs(classes=2, columns=5)
     (x, y), held = blobs.draw(200), blobs.draw(50)
-    assert len(ConformalClassifier(LogisticRegression()).fit(x, y).calibration_.record) == 100
+    assert len(ConformalClassifier(LogisticRegression()).fit(x, y).model_.calibration.rows) == 100
     fitted = LogisticRegression().fit(x, y)
     for model in (
         ConformalClassifier(fitted).calibrate(*held),
         ConformalClassifier(FrozenEstimator(fitted)).fit(*held),
     ):
-        assert len(model.calibration_.record) == 100
+        assert len(model.model_.calibration.rows) == 100
         model.save(tmp_path / "model")
         np.testing.assert_allclose(
             load(tmp_path / "model").conformity_scores(x), fitted.predict_proba(x)
@@ -108,7 +108,7 @@ def test_the_gate_adds_the_empty_set_to_a_fitted_estimator():
     gated = ConformalClassifier(fitted, gate=True).calibrate(*held)
     assert empty_rate(ConformalClassifier(fitted).calibrate(*held), odd) < 0.1
     assert empty_rate(gated, odd) == 1
-    assert covered(gated, *blobs.draw(500)).mean() > 0.87
+    check_outcomes([outcome(gated, *blobs.draw(500))], 1.2, 0.87)
 
 
 def test_takes_whatever_the_estimator_takes():
@@ -128,7 +128,8 @@ def test_takes_whatever_the_estimator_takes():
     ]
     for estimator, x in cases:
         model = ConformalClassifier(estimator, conformity="aps").fit(x[:800], y[:800])
-        assert evaluate(model, x[800:], y[800:])["coverage"] > 0.84
+        figures = evaluate(model, x[800:], y[800:])
+        check_outcomes([(figures["coverage"], figures["mean_size"])], 1.5, 0.84)
 
 
 def test_refusals(tmp_path):

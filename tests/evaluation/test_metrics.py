@@ -74,3 +74,29 @@ def test_other_classes_are_reported_apart(model):
     )
     assert figures["n"] == len(Y)
     assert figures["other_classes"] == {"99": {"n": 10, "unknown_rate": 1.0}}
+
+
+def test_answers_to_other_classes_are_errors(cli, tmp_path):
+    (x, y), known = TRAIN, Y != 7
+    model = CautiousClassifier().fit(x[y != 7], y[y != 7])
+    figures = evaluate(model, X, Y, budget=Budget(max_error_rate=0.1))
+    labels, accepted = model.predict_with_reject(X, max_error_rate=0.1)
+    assert figures["budget"]["errors"] == (labels != Y)[accepted].sum()
+    assert accepted[~known].any()
+    answers = np.array([row.answer for row in model.decide(X)])
+    given = np.not_equal(answers, None)
+    assert (figures["answers"], figures["wrong_answers"]) == (
+        given.sum(),
+        (answers != Y)[given].sum(),
+    )
+    assert figures["answer_accuracy"] == (answers == Y)[given].mean()
+    assert figures["answer_rate"] == given.mean()
+    alone = evaluate(model, X[known], Y[known])
+    assert all(figures[key] == alone[key] for key in ("n", "coverage", "mean_size", "curve"))
+    model.save(tmp_path / "model")
+    np.savez(tmp_path / "rows", features=X, labels=Y)
+    headline = cli(
+        "evaluate", tmp_path / "model", tmp_path / "rows.npz", "--report", tmp_path / "r.html"
+    ).out
+    assert "1,200 inputs, 150 of them of classes that the model lacks" in headline
+    assert f"of which {figures['wrong_answers']} are wrong" in headline

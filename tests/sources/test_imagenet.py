@@ -200,9 +200,9 @@ def test_from_the_tars_to_the_papers_evaluation(images, meta, tmp_path, cli, tin
     shutil.rmtree(tmp_path / "in")
     assert "kit fox (n02119789)" in cli("calibrate", store, "-o", model, *config).out
     fitted = load(model)
-    assert fitted.density_.counts.tolist() == [12] * 3
+    assert fitted.model_.density.counts.tolist() == [12] * 3
     assert fitted.n_neighbors == 256
-    held = len(fitted.calibration_.record)
+    held = len(fitted.model_.calibration.rows)
     figures = cli("evaluate", model, store, "--json", *config).json
     assert held == pytest.approx(75, abs=6)
     assert (figures["n"], figures["n_seen"], figures["caveat"]) == (150 - held, held, None)
@@ -216,5 +216,5 @@ def test_from_the_tars_to_the_papers_evaluation(images, meta, tmp_path, cli, tin
 
     paper = cli("calibrate", store, "-o", model, "--config", ROOT / "configs/imagenet_paper.yaml")
     assert "Coverage is not guaranteed" in paper.out
-    assert (load(model).bandwidth_, load(model).density_.space.normalize) == (1, False)
+    assert (load(model).bandwidth_, load(model).model_.density.space.normalize) == (1, False)
     assert "Coverage is not guaranteed" in cli("evaluate", model, store).out

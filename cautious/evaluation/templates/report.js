@@ -1,5 +1,5 @@
 "use strict";
-// Every figure was worked out beforehand, for each stop of the slider. Text is only ever set as text.
+// Every figure was worked out beforehand, for each notch of the slider. Text is only ever set as text.
 const state = JSON.parse(document.getElementById("state").textContent);
 const slider = document.getElementById("alpha");
 const filters = document.getElementById("filters");
@@ -36,33 +36,33 @@ function build(card) {
   return { card, ...parts, element: make("article", {}, head, ...parts.labels, parts.more) };
 }
 
-function verdict(stop) {
-  const promise = `The model promises that at least ${percent(stop.promised)} of sets hold the true label, `
+function verdict(notch) {
+  const promise = `The model promises that at least ${percent(notch.promised)} of sets hold the true label, `
     + "for inputs like those it was calibrated on.";
-  if (stop.coverage === undefined) {
-    return `${promise} It answered ${percent(stop.answer_rate)} of these inputs; a person should look at the rest.`;
+  if (notch.coverage === undefined) {
+    return `${promise} It answered ${percent(notch.answer_rate)} of these inputs; a person should look at the rest.`;
   }
-  const [low, high] = stop.interval;
-  const judgement = high < stop.promised ? "That is below the promise, by more than the size of this batch explains."
-    : stop.coverage < stop.promised ? "That is within sampling error of the promise." : "The promise is kept.";
-  return `${promise} Here ${percent(stop.coverage)} did (95% interval ${percent(low)} to ${percent(high)}). `
-    + `${judgement} Wrong answers: ${count(stop.wrong_answers)}.`;
+  const [low, high] = notch.interval;
+  const judgement = high < notch.promised ? "That is below the promise, by more than the size of this batch explains."
+    : notch.coverage < notch.promised ? "That is within sampling error of the promise." : "The promise is kept.";
+  return `${promise} Here ${percent(notch.coverage)} did (95% interval ${percent(low)} to ${percent(high)}). `
+    + `${judgement} Wrong answers: ${count(notch.wrong_answers)}.`;
 }
 
-function showFigures(stop) {
-  document.getElementById("alpha-value").textContent = stop.alpha ?? "by class";
-  slider.setAttribute("aria-valuetext", stop.alpha ?? "by class");
-  document.getElementById("verdict").textContent = verdict(stop);
+function showFigures(notch) {
+  document.getElementById("alpha-value").textContent = notch.alpha ?? "by class";
+  slider.setAttribute("aria-valuetext", notch.alpha ?? "by class");
+  document.getElementById("verdict").textContent = verdict(notch);
   for (const tile of document.querySelectorAll("[data-figure]")) {
-    const value = stop[tile.dataset.figure];
+    const value = notch[tile.dataset.figure];
     tile.dataset.value = value;
     tile.textContent = tile.dataset.figure === "mean_size" ? value.toFixed(2) : percent(value);
   }
   for (const marker of document.querySelectorAll(".marker")) {
-    marker.hidden = stop.alpha === null;
-    marker.style.left = `${100 * stop.alpha}%`;
+    marker.hidden = notch.alpha === null;
+    marker.style.left = `${100 * notch.alpha}%`;
   }
-  document.getElementById("worst")?.replaceChildren(...stop.worst.map(([name, n, covered, low, high]) => {
+  document.getElementById("worst")?.replaceChildren(...notch.worst.map(([name, n, covered, low, high]) => {
     const cells = [name, count(n), percent(covered), `${percent(low)} to ${percent(high)}`];
     return make("tr", {}, ...cells.map((cell) => make("td", {}, cell)));
   }));
@@ -83,7 +83,7 @@ function showCard(view, at) {
 }
 
 function update() {
-  showFigures(state.stops[slider.value]);
+  showFigures(state.notches[slider.value]);
   views.forEach((view) => showCard(view, Number(slider.value)));
   const shown = views.filter((view) => !view.element.hidden).length;
   document.getElementById("shown").textContent = `${count(shown)} of ${count(views.length)} shown.`;

@@ -1,0 +1,57 @@
+"""Labels as users give them, and their numbers."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import column_or_1d
+
+from cautious._base.arrays import to_numpy
+from cautious._base.errors import CautiousError, listing
+
+
+def as_labels(y: Any, n_rows: int, name: str = "labels") -> np.ndarray:
+    """(n_rows,) whole numbers or strings."""
+    if y is None:
+        raise CautiousError(
+            "fitting requires y to be passed, but the target y is None; give labels."
+        )
+    y = to_numpy(y)
+    y = column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
+    if y.shape != (n_rows,):
+        raise CautiousError(
+            f"the {name} have shape {y.shape} for {n_rows:,} rows; give one for each row."
+        )
+    if y.dtype == object and not all(isinstance(label, str) for label in y):
+        if not all(isinstance(label, int | np.integer) for label in y):
+            raise CautiousError(
+                f"Unknown label type: the {name} have missing values or mixed types; make them "
+                "all strings or all whole numbers."
+            )
+        return y.astype(np.int64)
+    if y.dtype.kind == "f" and not (np.isfinite(y) & (y == y.round())).all():
+        raise CautiousError(
+            f"Unknown label type: the {name} are continuous or hold NaN; give strings or "
+            "whole numbers."
+        )
+    return y.astype(str) if y.dtype.kind == "S" else y
+
+
+def class_numbers(classes: np.ndarray, labels: Any) -> np.ndarray:
+    """Each label's position in `classes`, or -1. The number 7 and the text "7" match."""
+    known: dict[Any, int] = {str(label): number for number, label in enumerate(classes.tolist())}
+    known |= {label: number for number, label in enumerate(classes.tolist())}
+    distinct, inverse = np.unique(labels, return_inverse=True)
+    found = [known.get(label, known.get(str(label), -1)) for label in distinct.tolist()]
+    return np.array(found, dtype=np.int64)[inverse]
+
+
+def known_numbers(classes: np.ndarray, labels: Any) -> np.ndarray:
+    """As `class_numbers`, for labels that must all be classes."""
+    numbers = class_numbers(classes, labels)
+    if (numbers < 0).any():
+        unknown = np.unique(np.asarray(labels)[numbers < 0]).tolist()
+        raise CautiousError(
+            f"the model has no class {listing(map(repr, unknown))}; its classes are "
+            f"{listing(map(repr, classes.tolist()))}. Correct the label or leave it out."
+        )
+    return numbers

@@ -1,0 +1,58 @@
+"""Which rows each query is scored without."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from cautious._base.arrays import Index
+
+Codes = TypeVar("Codes", np.ndarray, Tensor)
+
+
+@dataclass(frozen=True, eq=False)
+class LeaveOut:
+    """A query skips the rows of its group, and those that `pairs` lists for it."""
+
+    classes: np.ndarray  # (n_queries,) int64
+    groups: np.ndarray  # (n_queries,) int64, 0 for none
+    row_groups: np.ndarray  # (n_rows,) int64, 0 for none
+    pairs: csr_array  # (n_queries, n_rows) bool
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    def __getitem__(self, queries: Index) -> "LeaveOut":
+        return LeaveOut(
+            self.classes[queries], self.groups[queries], self.row_groups, self.pairs[queries]
+        )
+
+    def of_rows(self, rows: Index) -> "LeaveOut":
+        return LeaveOut(self.classes, self.groups, self.row_groups[rows], self.pairs[:, rows])
+
+    def mask(self, device: torch.device) -> Tensor:
+        """(n_queries, n_rows) bool."""
+        skipped = self.pairs.toarray() | same_group(self.groups[:, None], self.row_groups)
+        return torch.from_numpy(skipped).to(device)
+
+    def skips(self, rows: Tensor) -> Tensor:
+        """(n_queries, count) bool for (n_queries, count) row numbers."""
+        numbers = rows.numpy(force=True)
+        width, (queries, theirs) = self.pairs.shape[1], self.pairs.nonzero()
+        wanted = np.arange(len(self))[:, None] * width + numbers
+        listed = np.isin(wanted, queries.astype(np.int64) * width + theirs)
+        skipped = listed | same_group(self.groups[:, None], self.row_groups[numbers])
+        return torch.from_numpy(skipped).to(rows.device)
+
+    def any(self) -> np.ndarray:
+        """(n_queries,) bool: those that skip some row."""
+        grouped = (self.groups != 0) & np.isin(self.groups, self.row_groups)
+        return grouped | (np.diff(self.pairs.indptr) > 0)
+
+
+def same_group(ones: Codes, others: Codes) -> Codes:
+    """Elementwise, with broadcasting. Rows without a group share none."""
+    return (ones == others) & (ones != 0)

@@ -1,0 +1,129 @@
+"""One scoring pass, reduced to a few numbers for each row, from which every figure follows."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from cautious._base.arrays import collect, to_numpy
+from cautious._base.inputs import as_rows, count_rows
+from cautious.conformal.assessment import Assessment, decision_codes
+from cautious.conformal.levels import Alpha
+from cautious.conformal.ranks import rows_needed
+from cautious.conformal.rejection import Budget, Selector
+from cautious.conformal.shift import Shift
+from cautious.model.model import Model
+
+ALPHAS = np.arange(1, 100) / 100
+
+
+@dataclass(frozen=True, eq=False)
+class RowResults:
+    """Arrays are (n,). Where a row's class is unknown, `truth` is -1 and `covered` is false."""
+
+    model: Model
+    alpha: Alpha
+    selector: Selector | None
+    alphas: np.ndarray  # The levels of `ALPHAS` that the calibration rows allow.
+    size_curve: np.ndarray  # (n_alphas,) the mean size at each of the sets that are `measured`
+    truth: np.ndarray
+    best: np.ndarray
+    place: np.ndarray  # How many classes have more evidence than the true one.
+    packed_sets: np.ndarray  # (n, n_classes / 8) uint8
+    sizes: np.ndarray
+    covered: np.ndarray
+    decisions: np.ndarray  # Positions in `DECISIONS`.
+    novel: np.ndarray
+    true_p: np.ndarray
+    credibility: np.ndarray
+    second_p: np.ndarray
+    novelty_p: np.ndarray | None = None
+    answers: np.ndarray | None = None  # With a budget: `Selector.risks`.
+    risks: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    @property
+    def labelled(self) -> bool:
+        return bool((self.truth >= 0).any())
+
+    @property
+    def measured(self) -> np.ndarray:
+        """The rows whose sets the figures describe: with labels, those of the model's classes."""
+        return _measured(self.truth)
+
+    @property
+    def shift(self) -> Shift | None:
+        return None if self.novelty_p is None else self.model.calibration.shift(self.novelty_p)
+
+
+def row_results(
+    model: Model,
+    x: Any,
+    truth: np.ndarray | None = None,
+    alpha: Alpha | None = None,
+    budget: Budget | None = None,
+) -> RowResults:
+    """truth: (n,) int64 class numbers, if they are known."""
+    thresholds = model.thresholds(alpha)
+    selector = model.selector(budget)
+    fewest = model.calibration.ranks(model.policy.per_class).units.min()
+    alphas = ALPHAS[[rows_needed(level) <= fewest for level in ALPHAS.tolist()]]
+    names: list[str] = []
+    total, exit_counts = count_rows(as_rows(x)), np.zeros(len(alphas) + 1, dtype=np.int64)
+    classes = torch.full([total], -1) if truth is None else torch.from_numpy(truth)
+    measured = _measured(classes.numpy())
+
+    def reduced() -> Iterator[Iterable[torch.Tensor]]:
+        start = 0
+        for batch in model.assess(x):
+            known = classes[start : start + len(batch.best)].to(batch.best.device)
+            part = _reduce(batch, batch.sets(thresholds), known)
+            if batch.novelty_p is not None:
+                part["novelty_p"] = batch.novelty_p
+            if selector:
+                part["answers"], part["risks"] = selector.risks(batch)
+            p = batch.p if measured.all() else batch.p[known >= 0]
+            admitted = p[p > alphas[0]]  # A label is in the set at every α below its p.
+            exits = torch.bucketize(admitted, admitted.new_tensor(alphas))
+            exit_counts[:] += to_numpy(exits.bincount(minlength=len(exit_counts)))
+            names[:], start = part, start + len(known)
+            yield part.values()
+
+    results = collect(reduced(), total)
+    columns = dict(zip(names, map(to_numpy, results), strict=True))
+    size_curve = exit_counts[:0:-1].cumsum()[::-1] / measured.sum()
+    return RowResults(
+        model,
+        model.policy.alpha if alpha is None else alpha,
+        selector,
+        alphas,
+        size_curve,
+        **columns,
+    )
+
+
+def _measured(truth: np.ndarray) -> np.ndarray:
+    return (truth >= 0) | (truth < 0).all()
+
+
+def _reduce(batch: Assessment, sets: torch.Tensor, truth: torch.Tensor) -> dict[str, Any]:
+    column, known, sizes = truth.clamp(min=0)[:, None], truth >= 0, sets.sum(1)
+    evidence = batch.scored.evidence
+    ahead = (evidence >= evidence.gather(1, column)).sum(1) - 1
+    return {
+        "truth": truth,
+        "best": batch.best,
+        "place": torch.where(batch.best == truth, 0, ahead),
+        "packed_sets": torch.from_numpy(np.packbits(to_numpy(sets), axis=1)),
+        "sizes": sizes,
+        "covered": sets.gather(1, column)[:, 0] & known,
+        "decisions": decision_codes(sizes, batch.novel),
+        "novel": batch.novel,
+        "true_p": batch.p.gather(1, column)[:, 0] * known,
+        "credibility": batch.credibility,
+        "second_p": batch.second_p,
+    }

@@ -1,0 +1,1 @@
+"""From features to scores, a module for each kind of head."""

@@ -1,0 +1,80 @@
+"""A linear classifier on features, in a form that a model file can hold."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils.validation import check_is_fitted
+
+from cautious._base.arrays import Matrix, take
+from cautious._base.devices import CPU
+from cautious._base.inputs import as_matrix, check_columns, check_width, column_names
+from cautious._base.labels import as_labels
+from cautious.density.data_kind import decide_kind
+from cautious.density.rows import unit_length
+
+
+class LinearProbe(ClassifierMixin, BaseEstimator):
+    """Logistic regression. `normalize` is as in `CautiousClassifier`."""
+
+    classes_: np.ndarray
+    coef_: np.ndarray  # (n_classes, n_features) float64
+    intercept_: np.ndarray  # (n_classes,) float64
+    normalize_: bool
+
+    def __init__(self, C: float = 30.0, *, normalize: bool | str = "auto") -> None:
+        self.C = C
+        self.normalize = normalize
+
+    def fit(self, X: Any, y: Any) -> Self:
+        matrix = as_matrix(X)
+        y = as_labels(y, len(matrix))
+        classes = np.unique(y, return_inverse=True)[1]
+        normalize = decide_kind(matrix, classes, self.normalize).embedding
+        rows = _scaled(matrix, normalize)
+        mean = rows.mean(0)  # Centred rows give the same model in fewer steps.
+        regression = LogisticRegression(C=self.C, max_iter=1000).fit(rows - mean, y)
+        regression.intercept_ -= regression.coef_ @ mean
+        self.__dict__.pop("feature_names_in_", None)
+        if (names := column_names(X)) is not None:
+            self.feature_names_in_ = np.array(names, dtype=object)
+        self.normalize_ = normalize
+        return self._copy(regression)
+
+    @classmethod
+    def of(cls, regression: LogisticRegression) -> "LinearProbe":
+        """The same classifier as a fitted `regression`."""
+        probe = cls(regression.C, normalize=False)
+        probe.normalize_ = False
+        return probe._copy(regression)
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.coef_.shape[1]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(n, n_classes) float64."""
+        check_is_fitted(self)
+        matrix = as_matrix(X)
+        check_width(type(self).__name__, matrix, self.n_features_in_)
+        check_columns(X, getattr(self, "feature_names_in_", None))
+        return softmax(_scaled(matrix, self.normalize_) @ self.coef_.T + self.intercept_, axis=1)
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+    def _copy(self, regression: LogisticRegression) -> Self:
+        self.classes_ = regression.classes_
+        # Of two classes, scikit-learn keeps only the second's row; the first's is zero.
+        missing = len(self.classes_) - len(regression.coef_)
+        self.coef_ = np.pad(regression.coef_.astype(np.float64), ((missing, 0), (0, 0)))
+        self.intercept_ = np.pad(regression.intercept_.astype(np.float64), (missing, 0))
+        return self
+
+
+def _scaled(x: Matrix, normalize: bool) -> np.ndarray:
+    rows = take(x, slice(None), CPU)
+    return (unit_length(rows) if normalize else rows).numpy()

@@ -1,0 +1,62 @@
+"""A scikit-learn classifier as a head, with or without a density to gate it."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from cautious._base.arrays import to_tensor
+from cautious._base.errors import CautiousError
+from cautious._base.inputs import as_matrix, read_rows
+from cautious.conformal.calibration import RowScores, Scored
+from cautious.conformal.scores import gated
+from cautious.density.kde import KernelDensity
+from cautious.heads.calibration_rows import CalibrationRows
+from cautious.heads.head import Head, rows_at_once
+from cautious.heads.probabilities import ScoreRule
+
+
+class Classifier(Protocol):
+    classes_: np.ndarray
+
+    def predict_proba(self, X: Any, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class WrappedHead(Head):
+    estimator: Classifier  # Fitted, and ours alone.
+    rule: ScoreRule
+    density: KernelDensity | None = None
+    log_floor: float = 0.0
+
+    def read(self, x: Any, block: slice) -> Any:
+        return read_rows(x, block)
+
+    def batch_size(self, x: Any) -> int:
+        return (
+            self.density.batch_size if self.density else rows_at_once(len(self.estimator.classes_))
+        )
+
+    def score(self, batch: Any, log_total: Tensor | None = None) -> Scored:
+        if self.density is not None and log_total is None:
+            rows = self.density.space.encode(as_matrix(batch))
+            log_total = self.density.log_density(rows).logsumexp(1).cpu()
+        p = to_tensor(np.asarray(self.estimator.predict_proba(batch)))
+        if not p.sum().isfinite():
+            raise CautiousError("the estimator gave NaN probabilities; check its inputs.")
+        scores = self.rule(p, batch) if log_total is None else gated(p, log_total, self.log_floor)
+        return Scored(p, scores, log_total)
+
+    def honest_scores(
+        self, x: Any, classes: np.ndarray, held: CalibrationRows | None = None
+    ) -> RowScores:
+        """Only the gate can leave rows out: the estimator must not have seen `x` or its kin."""
+        if held is None or self.density is None:
+            return super().honest_scores(x, classes)
+        log_totals = held.log_totals(self.density).cpu()
+        parts = (
+            RowScores.of(self.score(batch, log_totals[block]), classes[block])
+            for block, batch in self.batches(x, "calibrating")
+        )
+        return RowScores.collect(parts, len(classes))

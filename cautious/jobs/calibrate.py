@@ -1,0 +1,133 @@
+"""From labelled data to a saved model, or from a saved model and a holdout to a new one."""
+
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cautious._base.errors import CautiousError, listing
+from cautious.evaluation.metrics import Figures, evaluation
+from cautious.features.feature_set import FeatureSet, inputs_of
+from cautious.heads.precomputed import PrecomputedHead
+from cautious.heads.probe import LinearProbe
+from cautious.jobs import division
+from cautious.jobs.division import Division, Recipe
+from cautious.jobs.policy import PolicyChanges, load_model
+from cautious.jobs.reading import Reader
+from cautious.model import file, kde, precomputed, wrapped
+from cautious.model.model import Model
+from cautious.model.settings import KdeSettings, Policy, Settings, WrapperSettings, check_unchanged
+
+
+@dataclass(frozen=True)
+class Request:
+    settings: dict[str, Any]  # Those that were given, by the estimators' names.
+    recipe: Recipe
+    changes: PolicyChanges
+    probe: bool = False  # A gated `LinearProbe` in place of the KDE's scores.
+
+
+def calibrate(
+    data: Path,
+    output: Path,
+    holdout: Path | None,
+    request: Request,
+    reader: Reader,
+    overwrite: bool = False,
+) -> tuple[Model, Figures | None]:
+    """Saves the model, and returns it with its figures on the test fraction, if there is one."""
+    file.check_output(output, overwrite)
+    recipe, test = request.recipe, None
+    if recipe.leave_one_out and (request.probe or holdout or recipe.holdout_fraction is not None):
+        raise CautiousError(
+            "--leave-one-out sets no rows aside, while --probe, --holdout and --holdout-fraction "
+            "need some; drop one or the other."
+        )
+    if file.is_model(data):
+        model = _recalibrated(
+            load_model(data, reader.choice.device, request.changes), holdout, request, reader
+        )
+    else:
+        settings = _settings(request, reader.choice.device)
+        parts = _read(data, holdout, recipe, settings, reader)
+        policy = request.changes.applied(Policy(), np.unique(parts.train.source.labels()))
+        model, test = fit(settings, policy, parts, recipe.groups), parts.test
+    file.save(model, output, overwrite)
+    return model, None if test is None else evaluation(
+        model, test.features, test.labels, include_seen=True
+    ).figures
+
+
+def fit(settings: Settings, policy: Policy, parts: Division, groups: str | None) -> Model:
+    """A KDE, or for a wrapper's settings a `LinearProbe`."""
+    source = parts.train.source
+    held = None if parts.holdout is None else division.holdout_arguments(parts.holdout, groups)
+    given = (*division.arguments(parts.train, groups), held, source.files())
+    if isinstance(settings, WrapperSettings):
+        model = wrapped.fit(LinearProbe(), settings, policy, *given)
+    else:
+        assert isinstance(settings, KdeSettings)
+        model = kde.fit(settings, policy, *given)
+    return annotated(model, parts, groups)
+
+
+def annotated(model: Model, parts: Division, groups: str | None) -> Model:
+    """With what its data says about itself."""
+    names = parts.train.source.class_names
+    return model.with_notes(class_names=names, caveat=parts.caveat, group_column=groups)
+
+
+def _settings(request: Request, device: str) -> Settings:
+    if request.probe:
+        _check_known(WrapperSettings, request.settings, "--probe")
+        return WrapperSettings(**request.settings, gate=True, device=device)
+    return KdeSettings(**request.settings, device=device)
+
+
+def _check_known(kind: type[Settings], given: dict[str, Any], what: str) -> None:
+    if foreign := given.keys() - {field.name for field in fields(kind)}:
+        raise CautiousError(f"{what} takes no {listing(sorted(foreign))}; drop one or the other.")
+
+
+def _read(
+    data: Path, holdout: Path | None, recipe: Recipe, settings: Settings, reader: Reader
+) -> Division:
+    more = [] if holdout is None else [(holdout, division.holdout_rows)]
+    found, *held = reader.find((data, None), *more)
+    source = inputs_of(found)
+    rows = reader.readable(found.select(division.fitting_rows(source)))
+    if isinstance(found, FeatureSet):
+        reader.match(rows.backbone)
+    aside = reader.readable(held[0]) if held else None
+    return division.divide(rows, aside, recipe, settings, division.has_test(source))
+
+
+def _recalibrated(model: Model, holdout: Path | None, request: Request, reader: Reader) -> Model:
+    recipe = request.recipe
+    if holdout is None:
+        raise CautiousError("to recalibrate a saved model, give labelled data with --holdout.")
+    if request.probe or recipe.test_fraction is not None:
+        raise CautiousError(
+            "--probe and --test-fraction cannot change in a saved model; calibrate from the "
+            "training data instead."
+        )
+    _check_known(type(model.settings), request.settings, "this model")
+    settings = replace(model.settings, **request.settings)
+    check_unchanged(model.settings, settings)
+    reader.match(model.schema.backbone)
+    groups, held = (
+        recipe.groups or model.notes.group_column,
+        reader.read(holdout, division.holdout_rows),
+    )
+    held = division.share_of(held, recipe.holdout_fraction, groups, settings)
+    given = (division.arguments if recipe.groups else division.holdout_arguments)(held, groups)
+    if isinstance(settings, KdeSettings):
+        model = kde.calibrate(model, settings, *given)
+    elif isinstance(settings, WrapperSettings) and isinstance(model.head, PrecomputedHead):
+        model = precomputed.calibrate(settings, model.policy, *given)
+    elif isinstance(settings, WrapperSettings):
+        model = wrapped.calibrate(model, settings, *given)
+    return model.with_notes(
+        caveat=division.caveat(held), group_column=model.notes.group_column or groups
+    )

@@ -1,0 +1,140 @@
+"""Which of a labelled `FeatureSet`'s rows fit a model, which calibrate it and which test it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cautious._base.errors import CautiousError, check_share, listing, warn
+from cautious.density.data_kind import decide_kind
+from cautious.features.feature_set import FeatureSet
+from cautious.kin.groups import as_groups
+from cautious.kin.kin import Kin
+from cautious.kin.splits import set_aside
+from cautious.model.settings import Settings
+from cautious.sources import imagenet
+from cautious.sources.source import TEST, TRAIN, TRAINED, VAL, Source
+
+Arguments = tuple[Any, np.ndarray, np.ndarray | None]  # `X, y, groups` for a model.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    groups: str | None = None  # The column that groups rows.
+    test_fraction: float | None = None
+    holdout_fraction: float | None = None
+    leave_one_out: bool = False  # Thresholds from the training rows, even beside a val split.
+
+
+@dataclass(frozen=True)
+class Division:
+    train: FeatureSet
+    holdout: FeatureSet | None
+    test: FeatureSet | None
+
+    @property
+    def caveat(self) -> str | None:
+        return caveat(self.train if self.holdout is None else self.holdout)
+
+
+def split_for(source: Source, *wanted: str) -> np.ndarray:
+    """(n,) bool: the first of the `wanted` splits that has labels, or everything if none has."""
+    splits, labelled = source.splits(), source.labelled()
+    found = (splits == name for name in wanted if ((splits == name) & labelled).any())
+    return next(found, np.ones(len(source), dtype=bool))
+
+
+def holdout_rows(source: Source) -> np.ndarray:
+    """(n,) bool: of data that is given as a holdout, the val split if it has one."""
+    return split_for(source, VAL)
+
+
+def fitting_rows(source: Source) -> np.ndarray:
+    """(n,) bool: all but a test split that stands beside other rows."""
+    splits = source.splits()
+    if len(names := np.unique(splits)) > 1 and (
+        odd := set(names.tolist()) - {TRAIN, VAL, TEST, ""}
+    ):
+        raise CautiousError(
+            f"the data has a split named {listing(map(repr, sorted(odd)))}, which could be meant "
+            "for fitting or not; name each split train, val (or holdout) or test."
+        )
+    return (splits != TEST) | (splits == TEST).all()
+
+
+def has_test(source: Source) -> bool:
+    return not split_for(source, TEST).all()
+
+
+def divide(
+    data: FeatureSet, holdout: FeatureSet | None, recipe: Recipe, settings: Settings, has_test: bool
+) -> Division:
+    """A val split sets the thresholds: half of it, unless the data also `has_test` split."""
+    in_val = data.source.splits() == VAL
+    fraction = recipe.holdout_fraction
+    if in_val.any() and not in_val.all():
+        val, data = data.rows(in_val), data.rows(~in_val)
+        if holdout is None and not recipe.leave_one_out and val.source.labelled().any():
+            holdout, fraction = val, fraction or (1 if has_test else 0.5)
+    test = None
+    if recipe.test_fraction is not None:
+        share = check_share("test fraction", recipe.test_fraction)
+        data, test = _part(data, share, arguments(data, recipe.groups), settings)
+    if holdout is not None:
+        holdout = share_of(holdout, fraction, recipe.groups, settings)
+    elif fraction is not None:
+        data, holdout = _part(data, fraction, arguments(data, recipe.groups), settings)
+    return Division(data, holdout, test)
+
+
+def arguments(data: FeatureSet, groups: str | None) -> Arguments:
+    return data.features, data.source.labels(), data.source.groups(groups) if groups else None
+
+
+def holdout_arguments(data: FeatureSet, groups: str | None) -> Arguments:
+    """A holdout may lack the groups that the training rows have."""
+    return arguments(data, groups if groups and data.source.has_column(groups) else None)
+
+
+def share_of(
+    holdout: FeatureSet, fraction: float | None, groups: str | None, settings: Settings
+) -> FeatureSet:
+    """The rows of a holdout that set the thresholds."""
+    holdout = _untrained(holdout)
+    if fraction is None or fraction == 1:
+        return holdout
+    return _part(holdout, fraction, holdout_arguments(holdout, groups), settings)[1]
+
+
+def caveat(calibration: FeatureSet) -> str | None:
+    """Why thresholds from these rows carry no guarantee, if they carry none."""
+    if not imagenet.mostly_training_images(calibration.source):
+        return None
+    return (
+        "Coverage is not guaranteed: the thresholds come from ImageNet training images, which a "
+        "pretrained backbone has seen. Calibrate on validation images with --holdout."
+    )
+
+
+def _part(
+    data: FeatureSet, fraction: float, given: Arguments, settings: Settings
+) -> tuple[FeatureSet, FeatureSet]:
+    """The rest, and a seeded `fraction` of each class, with kin kept on one side."""
+    fraction, (x, y, groups) = check_share("holdout fraction", fraction), given
+    classes = np.unique(y, return_inverse=True)[1]
+    kind = decide_kind(x, classes, getattr(settings, "normalize", "auto"))
+    aside = set_aside(Kin.find(x, classes, as_groups(groups, len(y)), settings.kin, kind), fraction)
+    if not aside.any():
+        raise CautiousError(
+            f"a fraction of {fraction} sets no row or group aside; raise it, or add data."
+        )
+    return data.rows(~aside), data.rows(aside)
+
+
+def _untrained(holdout: FeatureSet) -> FeatureSet:
+    """Without the images that the backbone was trained on. If all are, the model refuses."""
+    trained = holdout.source.column(TRAINED) != ""
+    if not trained.any() or trained.all():
+        return holdout
+    warn(f"{trained.sum():,} images that the backbone was trained on were left out of the holdout.")
+    return holdout.rows(~trained)

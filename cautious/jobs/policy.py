@@ -1,0 +1,87 @@
+"""Opening a model under the options that need no new data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cautious._base.errors import CautiousError, check_share
+from cautious._base.labels import known_numbers
+from cautious.conformal.levels import by_label
+from cautious.conformal.rejection import Budget
+from cautious.model import file
+from cautious.model.model import Model
+from cautious.model.settings import Policy
+
+
+@dataclass(frozen=True)
+class PolicyChanges:
+    """None leaves a setting as it is."""
+
+    alpha: float | None = None
+    class_alpha: Mapping[str, Any] = field(default_factory=dict)
+    pooled: bool | None = None
+    novelty_level: float | None = None
+    max_error_rate: float | None = None
+    confidence: float | None = None
+    no_error_rate: bool = False  # Drop the model's own.
+
+    def __post_init__(self) -> None:
+        for name in ("alpha", "novelty_level", "max_error_rate", "confidence"):
+            if (value := getattr(self, name)) is not None:
+                check_share(name.replace("_", " "), value)
+        if self.no_error_rate and (self.max_error_rate or self.confidence):
+            raise CautiousError("--no-error-rate contradicts an error rate; drop one or the other.")
+
+    def applied(self, policy: Policy, labels: np.ndarray) -> Policy:
+        """`policy` with these changes, for a model with these class `labels`."""
+        alpha = self.alpha or policy.alpha
+        if self.class_alpha:
+            alpha, names = by_label(alpha, labels), labels.tolist()
+            for label, value in self.class_alpha.items():
+                number = known_numbers(labels, [label])[0]
+                alpha[names[number]] = check_share(f"alpha for {label!r}", value)
+        if self.no_error_rate:
+            policy = replace(policy, max_error_rate=None, rate_confidence=None)
+        return Policy(
+            alpha,
+            policy.per_class if self.pooled is None else not self.pooled,
+            self.novelty_level or policy.novelty_level,
+            self.max_error_rate or policy.max_error_rate,
+            self.confidence or (None if self.max_error_rate else policy.rate_confidence),
+        )
+
+
+@dataclass(frozen=True)
+class BudgetOptions:
+    """What a budget has beyond the policy's error rate."""
+
+    max_errors: float | None = None
+    rule: str | None = None
+    only_label: str | None = None
+
+    def budget(self, model: Model, changes: PolicyChanges) -> Budget | None:
+        """For a model that has the `changes` applied. It is checked before any image is read."""
+        if self == BudgetOptions():
+            return model.policy.budget
+        model.class_number(self.only_label)
+        rate, rule = changes.max_error_rate, self.rule or "direct"
+        return model.policy.budget_for(
+            self.max_errors, rate, rule, self.only_label, changes.confidence
+        )
+
+
+def load_model(path: Path, device: str = "auto", changes: PolicyChanges | None = None) -> Model:
+    model, subclass = file.load(path, device)
+    if subclass is not None:
+        raise CautiousError(
+            f"{path} was saved by a {subclass.name}, whose code no command has; load it from "
+            "Python, after importing that class."
+        )
+    return (
+        model
+        if changes is None
+        else replace(model, policy=changes.applied(model.policy, model.classes))
+    )

@@ -1,0 +1,86 @@
+"""A prediction for every input, readable or not."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from cautious._base.distributed import process_group
+from cautious._base.errors import CautiousError
+from cautious.conformal.shift import Shift
+from cautious.evaluation.metrics import unlabelled_figures
+from cautious.evaluation.row_results import row_results
+from cautious.jobs import prediction_file
+from cautious.jobs.policy import BudgetOptions, PolicyChanges, load_model
+from cautious.jobs.prediction_file import Line
+from cautious.jobs.reading import Reader
+from cautious.jobs.reports import reporter
+from cautious.jobs.streaming import Outcome, outcomes
+from cautious.model.model import Model
+
+
+@dataclass(frozen=True)
+class Summary:
+    model: Model
+    decisions: Counter[str]
+    shift: Shift | None
+
+
+def predict(
+    path: Path,
+    data: Path,
+    output: Path | Callable[[Model, Line], object],
+    reader: Reader,
+    changes: PolicyChanges,
+    options: BudgetOptions,
+    report: Path | None = None,
+    overwrite: bool = False,
+) -> Summary | None:
+    """Each line goes to `output` as it comes. Under torchrun, only the leader gets the summary."""
+    if isinstance(output, Path):
+        prediction_file.check_output(output, overwrite)
+    write_report = reporter(report, overwrite, reader.log)
+    with process_group(reader.choice.device) as world:
+        model = load_model(path, reader.choice.device, changes).checked()
+        budget = options.budget(model, changes)
+        reader.match(model.schema.backbone)
+        (found,) = reader.find((data, None))
+        if report and world.size > 1:
+            raise CautiousError(
+                "--report needs one process; extract under torchrun, then predict alone."
+            )
+        whole = reader.features(found) if report else None
+        results = outcomes(model, found if whole is None else whole, reader.features, budget, world)
+        if not world.leads:
+            list(results)
+            return None
+        summary = _written(model, results, output)
+    if whole is not None and len(whole):
+        result = row_results(model, whole.features)
+        notes = ["The decisions on this page follow the sets, not the error budget."] * bool(budget)
+        write_report(result, unlabelled_figures(result), whole, None, notes)
+    return summary
+
+
+def _written(
+    model: Model, results: Iterable[Outcome], output: Path | Callable[[Model, Line], object]
+) -> Summary:
+    decisions: Counter[str] = Counter()
+    novelty = []
+    with (
+        prediction_file.writer(output)
+        if isinstance(output, Path)
+        else nullcontext(partial(output, model)) as write
+    ):
+        for outcome in results:
+            write(line := prediction_file.line_of(model, *outcome))
+            decisions[line["decision"]] += 1
+            if line["novelty_p"] is not None:
+                novelty.append(line["novelty_p"])
+    return Summary(
+        model, decisions, model.calibration.shift(np.array(novelty)) if novelty else None
+    )

@@ -1,0 +1,127 @@
+"""Reading any kind of data, so that no option about it goes unheeded."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from cautious._base.errors import CautiousError, listing, warn
+from cautious.features.data import holds_features, in_memory, read_features
+from cautious.features.encoder import BackboneChoice, Encoder
+from cautious.features.feature_set import FeatureSet, inputs_of
+from cautious.features.spec import BackboneSpec
+from cautious.features.store import check_readable
+from cautious.sources.detect import read_source
+from cautious.sources.source import Source, no_such_label, split_named
+
+Chooser = Callable[[Source], np.ndarray]
+Found = FeatureSet | Source
+
+
+@dataclass
+class Reader:
+    """The reader of one job. The backbone is loaded once, and only if there are images."""
+
+    choice: BackboneChoice = field(default_factory=BackboneChoice)
+    label: str | None = None
+    split: str | None = None
+    log: Callable[[str], object] = print
+    _needs_name: bool = False  # Whether the default backbone would be a guess.
+
+    def match(self, spec: BackboneSpec | None) -> None:
+        """From now on, features must match those from `spec`, which may not be known."""
+        self.choice, self._needs_name = replace(self.choice, like=spec), spec is None
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        if self._needs_name and not self.choice.name:
+            raise CautiousError(
+                "the model was fitted on features of unknown origin, so it cannot take images; "
+                "give features, or name the backbone that made them with --backbone."
+            )
+        return Encoder(self.choice)
+
+    def find(self, *wanted: tuple[Path, Chooser | None], more_images: bool = False) -> list[Found]:
+        """At each path, the inputs of `--split`, or else those that its chooser picks.
+
+        No image is decoded yet. These are all of the job's inputs, unless there are `more_images`.
+        """
+        found = [
+            read_features(path) if holds_features(path) else read_source(path, self.label)
+            for path, _ in wanted
+        ]
+        found = self._labelled(found)
+        self._check_backbone(found, more_images)
+        return [self._chosen(one, *place) for one, place in zip(found, wanted, strict=True)]
+
+    def features(self, found: Found) -> FeatureSet:
+        return found if isinstance(found, FeatureSet) else in_memory(found, self.encoder)
+
+    def readable(self, found: Found) -> FeatureSet:
+        """As `features`, and it lists the inputs that could not be read."""
+        data = self.features(found)
+        check_readable(data.inputs, data.problems)
+        for path, reason in data.unreadable:
+            self.log(f"unreadable: {path}: {reason}")
+        return data
+
+    def read(self, path: Path, choose: Chooser | None = None) -> FeatureSet:
+        return self.readable(self.find((path, choose))[0])
+
+    def _chosen(self, found: Found, path: Path, choose: Chooser | None) -> Found:
+        if self.split is None and choose is None:
+            return found
+        splits = inputs_of(found).splits()
+        chosen = (
+            choose(inputs_of(found))
+            if choose and self.split is None
+            else splits == split_named(str(self.split))
+        )
+        if not chosen.any():
+            names = listing(filter(None, np.unique(splits))) or "none"
+            raise CautiousError(f"{path} has no split {self.split!r}; its splits are: {names}.")
+        if len(used := set(splits[chosen]) - {""}) == 1 and not chosen.all():
+            self.log(f"using the {used.pop()} split of {path}")
+        return found.select(chosen)
+
+    def _labelled(self, found: list[Found]) -> list[Found]:
+        """With `--label` applied to the inputs that have such a column, as one at least must."""
+        if self.label is None:
+            return found
+        sources = [inputs_of(one) for one in found]
+        labelled = [source.labelled_by(self.label) for source in sources]
+        if all(source is None for source in labelled):
+            if all(source.label_name is not None for source in sources):
+                raise no_such_label(self.label, sources)
+            warn(
+                f"the store has no column {self.label!r}, so its labels are those that it was "
+                "extracted with; extract it again with this --label to be sure of them."
+            )
+        return [
+            one
+            if source is None
+            else source
+            if isinstance(one, Source)
+            else replace(one, inputs=source)
+            for one, source in zip(found, labelled, strict=True)
+        ]
+
+    def _check_backbone(self, found: list[Found], more_images: bool) -> None:
+        """Finished features cannot follow the backbone's options."""
+        if more_images or any(isinstance(one, Source) for one in found):
+            return
+        choice = self.choice
+        specs = [one.backbone for one in found if isinstance(one, FeatureSet) and one.backbone]
+        weights = choice.weights and str(Path(choice.weights).resolve())
+        given = {
+            "--backbone": choice.name and not any(spec.is_named(choice.name) for spec in specs),
+            "--resize": choice.resize
+            and all(spec.transform.resize != choice.resize for spec in specs),
+            "--weights": weights and all(spec.weights != weights for spec in specs),
+            "--precision": choice.precision != "auto",
+        }
+        if idle := [name for name, value in given.items() if value]:
+            origin = f" from {specs[0]}" if specs else ""
+            warn(f"the data holds finished features{origin}, so {listing(idle)} changed nothing.")

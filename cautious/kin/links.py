@@ -1,0 +1,46 @@
+"""From kin to what each query is scored without."""
+
+import numpy as np
+from scipy.sparse import csr_array
+from xxhash import xxh3_64_intdigest
+
+from cautious.density.leave_out import LeaveOut, same_group
+from cautious.kin.kin import Kin
+from cautious.kin.search import Pairs
+
+_CROWD = 256  # With more kin than this in one block of its class, a query is part of a long burst.
+
+
+def leave_out(kin: Kin, queries: Kin, positions: np.ndarray | None = None) -> LeaveOut:
+    """Each query's kin among the rows of `kin`. `positions` are the queries' own places there.
+
+    A long burst becomes a group, since a list of its pairs would grow with the square of its size.
+    """
+    groups, row_groups = queries.rows.groups.copy(), kin.rows.groups.copy()
+    found = [] if positions is None else [(np.arange(len(queries)), positions)]
+    for pairs in kin.pairs(queries):
+        if len(pairs.rows) > _CROWD:
+            own = queries.rows.classes[pairs.queries] == kin.rows.classes[pairs.rows]
+            _group_crowds(pairs.where(own), queries, groups, row_groups)
+        found.append(pairs.where(~same_group(groups[pairs.queries], row_groups[pairs.rows]))[:2])
+    asking, rows = np.concatenate([np.empty((2, 0), dtype=np.int64), *map(np.stack, found)], axis=1)
+    listed = csr_array((np.ones(len(rows), bool), (asking, rows)), shape=(len(queries), len(kin)))
+    return LeaveOut(queries.rows.classes, groups, row_groups, listed)
+
+
+def _group_crowds(pairs: Pairs, queries: Kin, groups: np.ndarray, row_groups: np.ndarray) -> None:
+    """Puts each crowded query and those of its kin that have no group into one, in place."""
+    asking, firsts, counts = np.unique(pairs.queries, return_index=True, return_counts=True)
+    crowded = counts > _CROWD
+    for query, first, count in zip(asking[crowded], firsts[crowded], counts[crowded], strict=True):
+        rows = pairs.rows[first : first + count]
+        theirs = row_groups[rows]
+        if not groups[query]:  # Named groups have odd codes, and these have even ones.
+            made = theirs[(theirs != 0) & (theirs % 2 == 0)]
+            groups[query] = made[0] if len(made) else _new_code(queries, query)
+        row_groups[rows[theirs == 0]] = groups[query]
+
+
+def _new_code(queries: Kin, query: int) -> int:
+    traits = queries.rows.traits[query : query + 1].tensors().values()
+    return (xxh3_64_intdigest(b"".join(part.numpy().tobytes() for part in traits)) >> 2) * 2 + 2

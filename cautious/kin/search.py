@@ -1,0 +1,112 @@
+"""Finding the pairs of rows that are close or equal, a bounded block at a time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cautious._base.progress import blocks
+from cautious.density.rows import products
+from cautious.kin.sketches import UNIT, Sketches
+
+_BLOCK_QUERIES = 512
+_BLOCK_VALUES = 1 << 20
+_ROUNDING = 0.02  # Of a cosine between int8 directions, at the very most.
+
+
+class Pairs(NamedTuple):
+    """Each is (n_pairs,). A query's pairs stand together."""
+
+    queries: np.ndarray
+    rows: np.ndarray
+    cosines: np.ndarray
+
+    def where(self, kept: np.ndarray) -> "Pairs":
+        return Pairs(*(values[kept] for values in self))
+
+
+def within_classes(
+    queries: Sketches, rows: Sketches, limits: np.ndarray, device: torch.device
+) -> Iterator[Pairs]:
+    """Pairs of one class whose cosine is over its limit; limits: (n_classes,)."""
+    directions = queries.traits.directions, rows.traits.directions
+    return _above(queries, rows, *directions, limits[queries.classes], True, device)
+
+
+def across_classes(
+    queries: Sketches, rows: Sketches, limit: float, device: torch.device
+) -> Iterator[Pairs]:
+    """Pairs under different labels that are as close as a cosine of `limit` puts two of one class.
+
+    A misfiled row is far from the mean of its label, so the nearer of the two means sets the scale.
+    """
+    directions, distances = queries.bearings
+    reach = 2 * (1 - limit) * queries.traits.lengths.square()
+    # A row within a query's reach lies in a cone around it, which one product can test.
+    cones = (1 - reach / distances.square()).clamp(min=limit**2).sqrt().numpy() - _ROUNDING
+    for pairs in _above(queries, rows, directions, rows.bearings[0], cones, False, device):
+        for block in blocks(len(pairs.rows), 16_384):
+            asking, found = pairs.queries[block], pairs.rows[block]
+            gaps = (queries.points(asking) - rows.points(found)).square().sum(1)
+            scales = queries.traits.lengths[asking].minimum(rows.traits.lengths[found])
+            cosines = (1 - gaps / (2 * scales.square())).numpy()
+            yield Pairs(asking, found, cosines).where(cosines > limit)
+
+
+def equal(queries: Sketches, rows: Sketches) -> Iterator[Pairs]:
+    """Pairs with the same contents, in any classes."""
+    asking = np.flatnonzero(queries.traits.contents.numpy())
+    if not len(asking):
+        return
+    hashes, wanted = rows.traits.contents.numpy(), queries.traits.contents.numpy()[asking]
+    order = hashes.argsort(kind="stable")
+    first, last = (np.searchsorted(hashes, wanted, side, order) for side in ("left", "right"))
+    counts = last - first
+    cuts = np.flatnonzero(np.diff(counts.cumsum() // _BLOCK_VALUES)) + 1
+    for part in np.split(np.arange(len(asking)), cuts):
+        sizes = counts[part]
+        places = np.repeat(last[part] - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+        yield Pairs(np.repeat(asking[part], sizes), order[places], np.ones(len(places)))
+
+
+def _above(
+    queries: Sketches,
+    rows: Sketches,
+    left: Tensor,
+    right: Tensor,
+    limits: np.ndarray,
+    same_class: bool,
+    device: torch.device,
+) -> Iterator[Pairs]:
+    """Pairs of the same class, or of two, whose directions' cosine is over the query's limit."""
+    query_order, row_order = (
+        np.arange(len(side)) if side.order is None else side.order for side in (queries, rows)
+    )
+    right = (right if rows.order is None else right[row_order]).to(device)
+    row_classes = rows.classes if rows.order is None else rows.classes[row_order]
+    scale = 8 if device.type == "cuda" else 1
+    for block in blocks(len(queries), scale * _BLOCK_QUERIES):
+        asking = query_order[block]
+        classes, directions = queries.classes[asking], left[asking].to(device)
+        bounds = torch.from_numpy(limits[asking] * UNIT**2).to(device, torch.int32)
+        start, stop = np.searchsorted(row_classes, [classes[0], classes[-1] + 1]).tolist()
+        spans = [(start, stop)] if same_class else [(0, len(rows))]
+        if not same_class and classes[0] == classes[-1]:
+            spans = [(0, start), (stop, len(rows))]
+        step = scale**2 * _BLOCK_VALUES // max(len(asking), 32)
+        space = bounds.new_empty(len(asking) * min(step, len(rows)))
+        for first, last in (
+            (a, min(a + step, end)) for at, end in spans for a in range(at, end, step)
+        ):
+            out = space[: len(asking) * (last - first)].view(len(asking), -1)
+            dots = products(directions, right[first:last], out=out)
+            if not len(near := (dots.amax(1) > bounds).nonzero()[:, 0]):
+                continue
+            dots, some = dots[near], near.numpy(force=True)
+            over = (dots > bounds[near, None]).numpy(force=True)
+            over &= (classes[some, None] == row_classes[first:last]) == same_class
+            ones, others = np.divmod(np.flatnonzero(over), last - first)
+            cosines = dots[ones, others].numpy(force=True) / UNIT**2
+            yield Pairs(asking[some[ones]], row_order[first + others], cosines)

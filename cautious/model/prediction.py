@@ -1,0 +1,94 @@
+"""One record for each input, with a decision that says whether a person should look."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from cautious.conformal.assessment import DECISIONS, Assessment, decision_codes
+from cautious.conformal.rejection import Selector, expected_errors
+
+
+@dataclass(slots=True)
+class Prediction:
+    decision: str  # "answer" needs no person; "ambiguous" and "unknown" (empty or novel) do.
+    answer: Any  # The label if the decision is "answer", else None.
+    labels: list[Any]  # The set, most likely first.
+    best: Any  # The best guess, whatever the decision.
+    confidence: float
+    credibility: float
+    novelty_p: float | None
+    expected_errors: float | None = None  # Under `max_errors`; +∞ if none would accept the row.
+
+
+class Proposal(NamedTuple):
+    prediction: Prediction
+    answer: Any = None  # Under a budget: what to answer if the row is accepted,
+    risk: float = math.inf  # and its `Selector.risks`.
+
+
+def proposals(
+    batches: Iterable[Assessment],
+    classes: np.ndarray,
+    thresholds: Tensor,
+    selector: Selector | None,
+) -> Iterator[Proposal]:
+    """They are final, unless a budget is shared out over the whole batch."""
+    labels = classes.tolist()
+    for batch in batches:
+        made = _predictions(batch, labels, thresholds)
+        if selector is None:
+            yield from map(Proposal, made)
+            continue
+        best, risks = selector.risks(batch)
+        some = list(map(Proposal, made, (labels[at] for at in best.tolist()), risks.tolist()))
+        if not selector.by_batch:
+            _select(some, selector)
+        yield from some
+
+
+def settle(proposed: Iterable[Proposal], selector: Selector | None) -> Iterator[Prediction]:
+    """Streams, except under `max_errors`, which needs all rows."""
+    if selector is not None and selector.by_batch:
+        proposed = list(proposed)
+        _select(proposed, selector)
+    yield from (proposal.prediction for proposal in proposed)
+
+
+def _select(proposed: list[Proposal], selector: Selector) -> None:
+    """Under a budget, it alone picks the answers."""
+    risks = np.array([proposal.risk for proposal in proposed])
+    errors = expected_errors(risks).tolist() if selector.by_batch else [None] * len(risks)
+    for (row, answer, _), accept, expected in zip(
+        proposed, selector.accept(risks), errors, strict=True
+    ):
+        row.answer, row.expected_errors = answer if accept else None, expected
+        if accept or row.decision == "answer":
+            row.decision = "answer" if accept else "ambiguous"
+
+
+def _predictions(batch: Assessment, labels: list[Any], thresholds: Tensor) -> Iterator[Prediction]:
+    sets = batch.sets(thresholds)
+    sizes = sets.sum(1)
+    rows, members = sets.nonzero().T
+    order = batch.scored.evidence[rows, members].argsort(descending=True, stable=True)
+    ordered = iter(members[order[rows[order].argsort(stable=True)]].tolist())
+    novelty = [None] * len(sets) if batch.novelty_p is None else batch.novelty_p.tolist()
+    columns = (
+        sizes,
+        decision_codes(sizes, batch.novel),
+        batch.best,
+        batch.confidence,
+        batch.credibility,
+    )
+    for size, code, best, confidence, credibility, novelty_p in zip(
+        *(column.tolist() for column in columns), novelty, strict=True
+    ):
+        chosen = [labels[next(ordered)] for _ in range(size)]
+        answer = chosen[0] if DECISIONS[code] == "answer" else None
+        yield Prediction(
+            DECISIONS[code], answer, chosen, labels[best], confidence, credibility, novelty_p
+        )

@@ -1,0 +1,133 @@
+"""Settings, checked once and then fixed. The estimators' docstrings explain each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from cautious._base.errors import CautiousError, check_choice, check_share, listing
+from cautious.conformal.levels import Alpha
+from cautious.conformal.rejection import Budget
+from cautious.density.index import MAX_NEIGHBORS
+from cautious.heads import kde, precomputed, probabilities
+from cautious.heads.probabilities import ScoreRule
+from cautious.kin.kin import KinSettings
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How scores become decisions. It can change without new data."""
+
+    alpha: Alpha = 0.1
+    per_class: bool = True
+    novelty_level: float = 0.05
+    max_error_rate: float | None = None
+    rate_confidence: float | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.alpha, Mapping):
+            object.__setattr__(self, "alpha", dict(self.alpha))
+        else:
+            check_share("alpha", self.alpha)
+        check_share("novelty_level", self.novelty_level)
+        if self.budget is None and self.rate_confidence is not None:
+            raise CautiousError("a confidence goes with max_error_rate; drop it, or give a rate.")
+
+    @property
+    def budget(self) -> Budget | None:
+        if self.max_error_rate is None:
+            return None
+        return Budget(max_error_rate=self.max_error_rate, confidence=self.rate_confidence)
+
+    def budget_for(
+        self,
+        max_errors: float | None,
+        max_error_rate: float | None,
+        rule: str,
+        only_label: Any,
+        confidence: float | None,
+    ) -> Budget:
+        """The budget that these options ask for. Without an amount, it is this policy's rate."""
+        if max_errors is None and max_error_rate is None:
+            max_error_rate = self.max_error_rate
+            confidence = self.rate_confidence if confidence is None else confidence
+        return Budget(max_errors, max_error_rate, rule, only_label, confidence)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What a model was made with."""
+
+    conformity: str
+    near_copies: float | str = "auto"
+    shoots: bool | str = "auto"
+    device: str = "auto"
+    random_state: int = 0
+
+    def __post_init__(self) -> None:
+        if self.near_copies not in ("auto", 0):
+            check_share("near_copies", self.near_copies)
+        if self.shoots not in ("auto", True, False):
+            raise CautiousError(f"shoots is {self.shoots!r}; use auto, true or false.")
+        if self.near_copies == 0 and self.shoots not in ("auto", False):
+            raise CautiousError("near_copies=0 looks for no shoots; drop one or the other.")
+
+    @property
+    def kin(self) -> KinSettings:
+        return KinSettings(self.near_copies, self.shoots, self.random_state)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KdeSettings(Settings):
+    conformity: str = "contrast"
+    bandwidth: float | str = "auto"
+    normalize: bool | str = "auto"
+    n_neighbors: int | None = None
+    min_class_size: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("conformity", self.conformity, kde.CONFORMITIES)
+        h, k = self.bandwidth, self.n_neighbors
+        if h != "auto" and not (isinstance(h, Real) and 1e-15 <= float(h) <= 1e15):
+            raise CautiousError(f"bandwidth is {h!r}; give a positive number or auto.")
+        if k is not None and not (isinstance(k, Integral) and 1 <= int(k) <= MAX_NEIGHBORS):
+            raise CautiousError(
+                f"n_neighbors is {k!r}; give a whole number from 1 to {MAX_NEIGHBORS}."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WrapperSettings(Settings):
+    conformity: str = "lac"
+    gate: bool = False
+    holdout_fraction: float = 0.25
+    randomize: bool = True
+    raps_penalty: float = 0.01
+    raps_free: int = 5
+    classes: Any = None
+    outputs: str = "auto"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("conformity", self.conformity, probabilities.CONFORMITIES)
+        check_choice("outputs", self.outputs, precomputed.KINDS)
+        check_share("holdout_fraction", self.holdout_fraction)
+        if not (isinstance(self.raps_penalty, Real) and isinstance(self.raps_free, Real)):
+            raise CautiousError("raps_penalty and raps_free are not both numbers; give numbers.")
+
+    @property
+    def rule(self) -> ScoreRule:
+        return ScoreRule(
+            self.conformity, self.randomize, self.raps_penalty, self.raps_free, self.random_state
+        )
+
+
+def check_unchanged(fitted: Settings, now: Settings) -> None:
+    """For a recalibration, which cannot apply the settings that shape the training rows."""
+    names = ("bandwidth", "normalize", "n_neighbors", "gate", "near_copies", "shoots")
+    if changed := [name for name in names if vars(fitted).get(name) != vars(now).get(name)]:
+        raise CautiousError(
+            f"{listing(changed)} cannot change in a fitted model; fit it again on the training "
+            "data, or go back to the earlier setting."
+        )
