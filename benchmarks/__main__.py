@@ -9,6 +9,7 @@ from benchmarks.timing import machine
 NAMES = (
     "quality",
     "guarantees",
+    "kin",
     "scoring",
     "conformal",
     "extraction",

@@ -69,7 +69,9 @@ def batches(train, holdout, test):
 
 def measures(rng, model, x, y, noise, paintings):
     labels, counted = model.predict_with_reject(x, 5)
-    by_rate = model.predict_with_reject(x, max_error_rate=0.05)[1]
+    by_rate, surely = (
+        model.predict_with_reject(x, max_error_rate=0.05, confidence=c)[1] for c in (None, 0.9)
+    )
     by_confidence = model.predict_with_reject(x, 5, rule="confidence")
     some, wrong = x[rng.permutation(len(x))], labels != y
     flagged = model.predict_outliers(
@@ -83,7 +85,9 @@ def measures(rng, model, x, y, noise, paintings):
         "the same by Eq. 6: answered": by_confidence[1].sum(),
         "the same by Eq. 6: errors": (by_confidence[1] & (by_confidence[0] != y)).sum(),
         "`max_error_rate=0.05`: answered": by_rate.sum(),
-        "`max_error_rate=0.05`: % wrong": 100 * (by_rate & wrong).sum() / max(1, by_rate.sum()),
+        "`max_error_rate=0.05`: errors": (by_rate & wrong).sum(),
+        "the same with `confidence=0.9`: answered": surely.sum(),
+        "the same with `confidence=0.9`: errors": (surely & wrong).sum(),
         "half noise, `max_errors=5`: % of the noise accepted": 100 * mixed[len(noise) :].mean(),
         "20% paintings, `fdr=0.1`: % of flags that are false": 100
         * flagged[:400].sum()

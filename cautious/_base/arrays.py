@@ -144,7 +144,13 @@ class Columns:
         return len(next(iter(self.tensors().values())))
 
     def __getitem__(self, index: Index | Tensor) -> Self:
-        return type(self)(**{name: tensor[index] for name, tensor in self.tensors().items()})
+        tensors = self.tensors().values()
+        if isinstance(index, slice):
+            return type(self)(*(tensor[index] for tensor in tensors))
+        # `index_select` copies whole rows, several times faster than indexing does.
+        chosen = to_tensor(index).to(next(iter(tensors)).device)
+        chosen = chosen.nonzero()[:, 0] if chosen.dtype == torch.bool else chosen
+        return type(self)(*(tensor.index_select(0, chosen) for tensor in tensors))
 
     def to(self, device: torch.device) -> Self:
         return type(self)(**{name: tensor.to(device) for name, tensor in self.tensors().items()})

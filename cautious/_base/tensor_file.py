@@ -113,15 +113,18 @@ def table(kind: type[Table], prefix: str, tensors: dict[str, Tensor]) -> Table:
             sound = (
                 sound
                 and tensor.dtype == _DTYPES.get(name, torch.float64)
-                and not tensor.isnan().any()
+                and not (tensor.is_floating_point() and tensor.isnan().any())
             )
         expect(sound, f"{prefix}.{name} has the wrong shape or type, or holds NaN")
     return result
 
 
-def within(numbers: Tensor, limit: int | Tensor) -> bool:
+def within(numbers: Tensor, limit: int) -> bool:
     """Whether `numbers` can index a sequence of length `limit`."""
-    return numbers.dtype == torch.int64 and bool(((numbers >= 0) & (numbers < limit)).all())
+    if numbers.dtype != torch.int64 or not numbers.numel():
+        return numbers.dtype == torch.int64
+    lowest, highest = numbers.aminmax()
+    return bool(lowest >= 0 and highest < limit)
 
 
 def _checksum(tensors: dict[str, Tensor]) -> str:

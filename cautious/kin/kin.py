@@ -47,9 +47,10 @@ class Kin:
     by_chance: bool  # Whether equal rows are independent observations.
     space: Space | None = None  # How rows are read, if they are read as numbers.
     whitening: Whitening | None = None  # None where only equal rows are copies.
-    # (n_classes,) cosines from which rows are copies, and from which they are kin at all.
+    # (n_classes,) cosines from which rows count as one unit, and from which they are kin at all.
     copy_limits: np.ndarray = field(default_factory=lambda: np.empty(0))
     kin_limits: np.ndarray = field(default_factory=lambda: np.empty(0))
+    shoots: bool = False  # Whether looser look-alikes are kin too.
     complete: bool = True  # False if copies were not looked for, as in a version 1 file.
 
     @classmethod
@@ -123,10 +124,6 @@ class Kin:
         """The same definition, among some of the rows."""
         return replace(self, rows=self.rows[index])
 
-    @property
-    def shoots(self) -> bool:
-        return bool((self.kin_limits < self.copy_limits).any())
-
     def among(
         self, x: Any, classes: np.ndarray, groups: np.ndarray, rows: Rows | None = None
     ) -> "Kin":
@@ -162,6 +159,7 @@ class Kin:
             new,
             copy_limits=np.append(self.copy_limits, new.copy_limits[-1]),
             kin_limits=np.append(self.kin_limits, new.kin_limits[-1]),
+            shoots=self.shoots or new.shoots,
         )
 
     def renumbered(self, old: np.ndarray) -> "Kin":
@@ -220,37 +218,44 @@ class Kin:
     def _reach(self) -> float | None:
         return None if self.settings.near_copies == "auto" else float(self.settings.near_copies)
 
+    @property
+    def _strict(self) -> np.ndarray:
+        assert self.whitening is not None
+        return limits.strict_limits(self.whitening, self.rows.counts, self._reach)
+
     def _with_limits(self, rows: Rows, shoots: bool = False) -> "Kin":
         """With the limits that these rows call for. `shoots` spares the test for them."""
         assert self.whitening is not None
-        strict = limits.strict_limits(self.whitening, self.rows.counts, self._reach)
-        kin = replace(self, copy_limits=strict, kin_limits=strict)
-        lowered, everywhere = kin._lowered(kin)
+        strict, (lowered, everywhere) = self._strict, self._lowered(self)
+        close = np.minimum(strict, lowered)
         if self.settings.shoots != "auto":
             shoots = bool(self.settings.shoots)
         elif not shoots:
-            asking = self.probe(_SHOOT_PROBE_ROWS)
-            copies = lowered if everywhere else strict
+            asking, copies = self.probe(_SHOOT_PROBE_ROWS), close if everywhere else strict
             shoots = limits.in_shoots(self.whitening, self.rows, rows, asking, copies)
-        loose = limits.loose_limit(self.whitening) if shoots else 1.0
-        return replace(self, copy_limits=lowered, kin_limits=np.minimum(lowered, loose))
+        if shoots:
+            loose = np.minimum(close, limits.loose_limit(self.whitening))
+            return replace(self, copy_limits=close, kin_limits=loose, shoots=True)
+        copy_limits = np.minimum(limits.unit_limits(strict, self._reach), lowered)
+        return replace(self, copy_limits=copy_limits, kin_limits=close)
 
-    def _limited(self, copy_limits: np.ndarray) -> "Kin":
-        kin_limits = np.minimum(self.kin_limits, copy_limits)
-        return replace(self, copy_limits=copy_limits, kin_limits=kin_limits)
+    def _limited(self, lowered: np.ndarray) -> "Kin":
+        return replace(
+            self,
+            copy_limits=np.minimum(self.copy_limits, lowered),
+            kin_limits=np.minimum(self.kin_limits, lowered),
+        )
 
     def _lowered(self, other: "Kin") -> tuple[np.ndarray, bool]:
         """`limits.lowered` for these rows' copies among the `other` rows."""
         assert self.whitening is not None
         classes = int(np.count_nonzero(self.rows.counts))
         chosen = self._of_each_class(max(_CLASS_PROBE_ROWS, _PROBE_ROWS // classes))
-        asked = self[chosen]
-        found = search.within_classes(asked.rows, other.rows, self.copy_limits, self._device)
+        asked, strict = self.rows[chosen], other._strict
+        found = search.within_classes(asked, other.rows, strict, self._device)
         if other is self:
             found = (pairs.where(chosen[pairs.queries] != pairs.rows) for pairs in found)
-        return limits.lowered(
-            self.copy_limits, self.whitening, asked.rows, found, other.rows.counts
-        )
+        return limits.lowered(strict, self.whitening, asked, found, other.rows.counts)
 
     def _of_each_class(self, most: int) -> np.ndarray:
         """The positions of at most so many rows of each class."""

@@ -29,10 +29,18 @@ _SHOOT_TESTS = {12: 0.2, 64: 0.65}
 
 
 def strict_limits(whitening: Whitening, counts: np.ndarray, reach: float | None) -> np.ndarray:
-    """For classes of so many rows: the cosine from which two rows are copies in any data."""
+    """For classes of so many rows: the cosine from which two rows are kin in any data."""
     spread = max(whitening.spread, len(whitening.axes) ** -0.5)  # A small sample understates σ.
     limits = _bounded(np.clip(4 * spread, *_CLEAN), whitening.chance_level(counts, _CHANCE[0]))
     return limits if reach is None else np.minimum(limits, 1 - reach)
+
+
+def unit_limits(strict: np.ndarray, reach: float | None) -> np.ndarray:
+    """Where copies are rare, kin just over the `strict` limit are mostly independent look-alikes.
+
+    Scoring without them costs little, but counting them once would give up calibration rows.
+    """
+    return np.minimum((1 + strict) / 2, _HIGHEST if reach is None else 1 - reach).clip(strict)
 
 
 def loose_limit(whitening: Whitening) -> float:
@@ -46,8 +54,8 @@ def lowered(
     found: Iterable[Pairs],
     counts: np.ndarray,
 ) -> tuple[np.ndarray, bool]:
-    """`limits`, lowered where copies abound, since the farther of them would otherwise be missed;
-    and whether most rows have one.
+    """The limit for each class in which copies abound, low enough for the farther of them, and 1
+    for the others; and whether most rows have a copy.
 
     found: the pairs over `limits` of the `asked` rows with other rows, in classes of `counts`.
     """
@@ -63,10 +71,10 @@ def lowered(
     gap = np.maximum(*(np.where(mean < _PEAK * (1 - limits), mean, 0) for mean in (own, overall)))
     if everywhere := bool(copied.mean() >= _EVERYWHERE):
         gap = np.maximum(gap, overall)
-    wanted = np.maximum(1 - _TAIL * gap, _LOWEST)
-    return np.minimum(
-        limits, _bounded(wanted, whitening.chance_level(counts, _CHANCE[1]))
-    ), everywhere
+    wanted = _bounded(
+        np.maximum(1 - _TAIL * gap, _LOWEST), whitening.chance_level(counts, _CHANCE[1])
+    )
+    return np.where(gap > 0, np.minimum(limits, wanted), 1), everywhere
 
 
 def in_shoots(

@@ -268,7 +268,7 @@ def _log_density(held: CalibrationRows, density: KernelDensity, number: int) -> 
     one_class, without = density.alone(number), _without(held).of_rows(density.span(number))
     batches = (
         [one_class.log_density(held.rows(density, block), without[block])[:, 0]]
-        for block in blocks(len(held), one_class.batch_size, "rescoring")
+        for block in blocks(len(held), 4 * one_class.batch_size, "rescoring")
     )
     return collect(batches, len(held))[0]
 

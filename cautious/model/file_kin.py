@@ -23,6 +23,7 @@ def pack_kin(kin: Kin, tensors: dict[str, Tensor]) -> dict[str, Any]:
         tensors["kin.limits"] = torch.from_numpy(np.stack([kin.copy_limits, kin.kin_limits]))
     return {
         "by_chance": kin.by_chance,
+        "shoots": kin.shoots,
         "complete": kin.complete,
         "space": kin.space and pack_space(kin.space, "kin.", tensors),
         "spreads": kin.whitening and [kin.whitening.spread, kin.whitening.own_spread],
@@ -53,7 +54,17 @@ def unpack_kin(
         and 0 <= whitening.spread <= whitening.own_spread > 0,
         "its kin is off",
     )
-    return Kin(rows, settings, by_chance, space, whitening, limits[0].numpy(), limits[1].numpy())
+    copy_limits, kin_limits = limits.numpy()
+    return Kin(
+        rows,
+        settings,
+        by_chance,
+        space,
+        whitening,
+        copy_limits,
+        kin_limits,
+        bool(contents["shoots"]),
+    )
 
 
 def pack_held(held: CalibrationRows, tensors: dict[str, Tensor]) -> None:
