@@ -9,6 +9,6 @@ calibrate:
   conformity: contrast
   bandwidth: auto
   normalize: auto
-  near_copies: 0.15
+  near_copies: auto
   pooled: false
   seed: 0

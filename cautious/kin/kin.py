@@ -15,6 +15,7 @@ from cautious.density.data_kind import DataKind, coarse_share, decide_kind
 from cautious.density.leave_out import same_group
 from cautious.density.rows import MAX_COLUMNS, Rows, Space
 from cautious.kin import limits, search
+from cautious.kin.bursts import representative
 from cautious.kin.search import Pairs
 from cautious.kin.sketches import Sketches, Traits, Whitening
 from cautious.kin.ties import contents_of, ties_by_chance
@@ -93,11 +94,12 @@ class Kin:
             and x.shape[1] >= _FEWEST_COLUMNS
             and coarse_share(take(x, spread_out(len(x), 256), CPU)) <= 0.5
         ):
-            chosen = tuning_sample(classes, rng)
+            counted = representative(rows, classes)
+            chosen = np.flatnonzero(counted)[tuning_sample(classes[counted], rng)]
             whitening = Whitening.fit(rows[chosen], numbers[chosen], rng)
         if whitening is None:
             return replace(cls.of_equal_rows(x, classes, groups, settings, rows), space=space)
-        means = whitening.class_means(rows, numbers, classes.max() + 1)
+        means = whitening.class_means(rows, classes, counted)
         traits = _traits(classes, groups, None, whitening.sketch(rows, numbers, means))
         return cls(Sketches(traits, means), settings, False, space, whitening)._with_limits(rows)
 
@@ -132,7 +134,10 @@ class Kin:
         Where the new rows are full of copies, of ours or of each other, more count as copies.
         """
         if rows is None and self.space is not None:
-            rows = self.space.encode(as_matrix(x))
+            matrix = numbers_in(x)  # A wrapped estimator may take missing values.
+            rows = self.space.encode(
+                np.nan_to_num(as_matrix(x), posinf=0, neginf=0) if matrix is None else matrix
+            )
         if self.whitening is None or rows is None:
             contents = None if self.by_chance else contents_of(x if rows is None else rows)
             return self.holding(_traits(classes, groups, contents, None))
@@ -152,7 +157,9 @@ class Kin:
                 None, classes, groups, rows
             )
         numbers = torch.from_numpy(classes)
-        means = torch.cat([means, self.whitening.class_means(rows, numbers * 0, 1)])
+        means = torch.cat(
+            [means, self.whitening.class_means(rows, 0 * classes, representative(rows, classes))]
+        )
         traits = _traits(classes, groups, None, self.whitening.sketch(rows, numbers, means))
         new = replace(self, rows=Sketches(traits, means))._with_limits(rows, self.shoots)
         return replace(

@@ -75,12 +75,14 @@ class Whitening:
             max(own_spread, spread, count**-0.5),
         )
 
-    def class_means(self, rows: Rows, classes: Tensor, n_classes: int) -> Tensor:
-        """(n_classes, n_axes) float64; zeros for a class without rows."""
-        sums = torch.zeros(n_classes, len(self.axes), dtype=torch.float64)
+    def class_means(self, rows: Rows, classes: np.ndarray, counted: np.ndarray) -> Tensor:
+        """(n_classes, n_axes) float64 of the `counted` rows; zeros for a class without any."""
+        sums = torch.zeros(classes.max() + 1, len(self.axes), dtype=torch.float64)
+        numbers, weights = torch.from_numpy(classes), torch.from_numpy(counted).double()
         for block in blocks(len(rows), _BLOCK_ROWS):
-            sums.index_add_(0, classes[block], project(rows[block], self.axes).cpu())
-        return sums / classes.bincount(minlength=n_classes).clamp(min=1)[:, None]
+            points = project(rows[block], self.axes).cpu()
+            sums.index_add_(0, numbers[block], points.mul_(weights[block, None]))
+        return sums / numbers.bincount(weights).clamp(min=1)[:, None]
 
     def sketch(self, rows: Rows, classes: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:
         """The `directions` and `lengths` of `Traits`."""

@@ -145,3 +145,13 @@ def test_refusals(tmp_path):
         forest.save(tmp_path / "model")
     with pytest.raises(CautiousError, match="no density"):
         forest.novelty_p(x)
+
+
+def test_a_holdout_may_have_missing_values_if_the_estimator_takes_them():
+    blobs = Blobs(classes=2, columns=20)
+    held, y = blobs.draw(100)
+    held[::3, 4] = np.nan
+    model = ConformalClassifier(RandomForestClassifier(30, random_state=0)).fit(
+        *blobs.draw(100), holdout=(held, y)
+    )
+    check_outcomes([outcome(model, *blobs.draw(500))], 1.3, 0.85)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -13,6 +14,8 @@ from cautious import (
     evaluate,
     load,
 )
+from cautious.density.rows import Space
+from cautious.kin.bursts import representative
 from tests.support import Blobs, at_most, check_outcomes, discrete, empty_rate, outcome
 
 
@@ -36,6 +39,25 @@ def test_bursts_in_one_class_only_also_if_it_is_added(tmp_path):
         model = load(tmp_path / "model").add_class(1, blobs.frames(x[y == 1], y[y == 1], 4, 0.3)[0])
         results.append(outcome(model, *blobs.frames(new[truth == 1], truth[truth == 1], 1, 0.3)))
     check_outcomes(results, 1.6)
+
+
+@pytest.mark.parametrize(("frames", "classes"), [(100, [0]), (1000, [0]), (160, [0, 1])])
+def test_a_class_that_is_mostly_one_burst(frames, classes):
+    results = []
+    for seed in range(8):
+        blobs = Blobs(seed, classes=2, columns=128)
+        (x, y), (new, truth) = blobs.draw(40), blobs.draw(300)
+        burst, labels = blobs.frames(x[::40][classes], classes, frames, 0.1)
+        model = CautiousClassifier().fit(np.concatenate([x, burst]), np.concatenate([y, labels]))
+        results.append(outcome(model, new[truth == 0], truth[truth == 0]))
+    check_outcomes(results, 1.5)
+
+
+def test_a_tight_class_with_misfiled_rows_or_outliers_is_no_burst():
+    blobs = Blobs(columns=50, spread=0.05)
+    x, y = blobs.draw(200)
+    x[1::30], y[::6] = blobs.outliers(27), (y[::6] + 1) % 4
+    assert representative(Space.around(torch.tensor(x), False).encode(x), y).all()
 
 
 @pytest.mark.parametrize("frames", [6, 25])
