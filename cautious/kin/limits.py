@@ -17,11 +17,11 @@ _CLEAN = 0.73, 0.85  # Elsewhere it is 4 σ, but within these.
 _CHANCE = 0.02, 1.0
 _HIGHEST = 0.97  # Directions in int8 resolve no more.
 _LOOSE = 4, 0.33  # For the photos of one shoot: in σ, and at least.
-_MAX_OWN_SPREAD = 0.3  # In classes that vary in fewer directions, look-alikes are natural.
+_MAX_SPREADS = 0.16, 0.3  # Between and within classes. With more, look-alikes are natural.
 _ABOUNDING = 0.2, 0.5  # Copies abound where such a share of all rows, or of a class, has one.
 _PEAK = 0.7  # Copies lie within this share of the limit on average; mere neighbours crowd its edge.
 _EVERYWHERE = 0.6  # So many rows have no mere neighbours that close.
-_TAIL = 2.8  # Copies reach this many times their mean distance.
+_TAIL = 3.5  # Copies reach this many times their mean distance.
 _FARTHER = 1.5  # Of the squared distance to the nearest row that is left.
 # How many loose kin are left out, and the share of the rows that must then be that much farther
 # from their class. A kind of object has more members than a shoot, and thins out more gently.
@@ -81,7 +81,7 @@ def in_shoots(
     whitening: Whitening, sketches: Sketches, rows: Rows, asking: np.ndarray, limits: np.ndarray
 ) -> bool:
     """Whether, with their copies gone, many rows at `asking` still lean on a few loose kin."""
-    if whitening.own_spread > _MAX_OWN_SPREAD:
+    if whitening.spread > _MAX_SPREADS[0] or whitening.own_spread > _MAX_SPREADS[1]:
         return False
     members, loose = by_class(sketches.classes), loose_limit(whitening)
     leaning = np.zeros(len(_SHOOT_TESTS))

@@ -21,12 +21,15 @@ def set_aside(kin: Kin, fraction: float) -> np.ndarray:
     """(n,) bool: whole clusters that hold about `fraction` of each class, and never all of it."""
     classes, cluster = kin.rows.classes, clusters(kin)
     rng = np.random.default_rng(kin.settings.seed)
-    _, first, sizes = np.unique(cluster, return_index=True, return_counts=True)
+    first = np.unique(cluster, return_index=True)[1]
+    sizes = occurrences(cluster, classes)[first]  # In the class of the cluster's first row.
     chosen = np.zeros(len(sizes), dtype=bool)
     for members in by_class(classes[first]):
         members = rng.permutation(members)
-        middles = sizes[members].cumsum() - sizes[members] / 2
-        chosen[members[:-1][middles[:-1] <= fraction * sizes[members].sum()]] = True
+        own, wanted = sizes[members], fraction * sizes[members].sum()
+        # A large cluster goes where most of it falls, and a small one completes the share.
+        marks = own.cumsum() - np.where(4 * own <= wanted, own - 0.5, own / 2)
+        chosen[members[:-1][marks[:-1] <= wanted]] = True
     aside = chosen[cluster]
     # A small class can lie wholly inside clusters that were chosen for other classes.
     lost = np.bincount(classes, ~aside) == 0
