@@ -134,10 +134,7 @@ class Kin:
         Where the new rows are full of copies, of ours or of each other, more count as copies.
         """
         if rows is None and self.space is not None:
-            matrix = numbers_in(x)  # A wrapped estimator may take missing values.
-            rows = self.space.encode(
-                np.nan_to_num(as_matrix(x), posinf=0, neginf=0) if matrix is None else matrix
-            )
+            rows = self.space.encode(as_matrix(x))
         if self.whitening is None or rows is None:
             contents = None if self.by_chance else contents_of(x if rows is None else rows)
             return self.holding(_traits(classes, groups, contents, None))

@@ -63,7 +63,7 @@ def fit(
         held, queries, fitting = data.where(aside), kin[aside], ~aside
         check_untrained(held.x)
     else:
-        held, queries = _read_holdout(schema, kin, labels, *holdout)
+        held, queries = _read_holdout(estimator, schema, kin, labels, *holdout)
         fitting = np.ones(len(data), dtype=bool)
         if not isinstance(estimator, FrozenEstimator):
             fitting = _making_room(kin, queries)
@@ -120,7 +120,9 @@ def calibrate(model: Model, settings: WrapperSettings, x: Any, y: Any, groups: A
     check_unchanged(model.settings, settings)
     _check(head.estimator, settings)
     kin = kin if head.density is None else completed(kin, head.density)
-    held, queries = _unrelated(*_read_holdout(model.schema, kin, model.classes, x, y, groups), kin)
+    held, queries = _unrelated(
+        *_read_holdout(head.estimator, model.schema, kin, model.classes, x, y, groups), kin
+    )
     head, notes = replace(head, rule=settings.rule), replace(model.notes, caveat=None)
     return _calibrated(head, held, queries, model.policy, settings, model.schema, kin, notes)
 
@@ -160,7 +162,13 @@ def _read(
 
 
 def _read_holdout(
-    schema: Schema, kin: Kin, labels: np.ndarray, x: Any, y: Any, groups: Any = None
+    estimator: object,
+    schema: Schema,
+    kin: Kin,
+    labels: np.ndarray,
+    x: Any,
+    y: Any,
+    groups: Any = None,
 ) -> tuple[Labelled, Kin]:
     check_untrained(x)
     schema.check(x)
@@ -169,7 +177,11 @@ def _read_holdout(
     held = Labelled.of(as_rows(x), y, groups)
     held = held if schema.width is None else held.without_blanks(schema.kind)
     warn_of_missing_groups(kin, held.groups)
-    return held, kin.among(held.x, known_numbers(labels, held.labels), held.groups)
+    compared, ours = held.x, schema.width is not None or isinstance(estimator, LinearProbe)
+    if kin.space is not None and not ours and numbers_in(compared) is None:
+        # Whether values may be missing is for the estimator to say.
+        compared = np.nan_to_num(as_matrix(compared), posinf=0, neginf=0)
+    return held, kin.among(compared, known_numbers(labels, held.labels), held.groups)
 
 
 def _making_room(kin: Kin, queries: Kin) -> np.ndarray:
