@@ -42,16 +42,16 @@ def fit_density(
             "pool them or pass them through a backbone first."
         )
     rng, order = np.random.default_rng(seed), np.argsort(classes, kind="stable")
-    x, classes = Subset(x, order), classes[order]
+    classes = classes[order]
     chosen = tuning_sample(classes, rng)
-    sample = take(x, chosen, device)
+    sample = take(x, order[chosen], device)
     space = Space.around(sample, kind.embedding, kind.lengths)
     while True:
-        rows = space.encode(x, what="reading features")
+        rows = space.encode(x, order, "reading features")
         if isinstance(kin, Kin):
             found = kin[order]
         else:
-            found = Kin.of_encoded(x, space, rows, classes, kin[0][order], kin[1])
+            found = Kin.of_encoded(Subset(x, order), space, rows, classes, kin[0][order], kin[1])
         h = bandwidth or _tuned(rows[chosen], found[chosen], rng)
         if space.wide or rounding_error(space, sample, classes[chosen], h) <= _MAX_INT8_ERROR:
             break

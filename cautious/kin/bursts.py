@@ -46,4 +46,4 @@ def _centre(rows: Rows, positions: np.ndarray) -> tuple[int, float]:
     chosen = positions[spread_out(len(positions), _SAMPLE_ROWS)]
     sample = rows[chosen]
     least, place = squared_distances(sample, sample).median(1).values.min(0)
-    return int(chosen[place]), max(least.item(), sample.rounding()[place].item())
+    return int(chosen[int(place)]), max(least.item(), sample.rounding()[place].item())
