@@ -6,6 +6,7 @@ benchmarks tiny on the CPU, to test this script.
 
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -34,7 +35,8 @@ from cautious.sources.detect import read_source
 
 REHEARSAL = "--rehearse" in sys.argv
 DEVICE = torch.device("cpu" if REHEARSAL else "cuda")
-CLASSES, PER_CLASS, QUERIES, IMAGES = (4, 100, 64, 4) if REHEARSAL else (1000, 1281, 50_000, 4096)
+CLASSES, PER_CLASS, QUERIES, IMAGES = (4, 100, 64, 4) if REHEARSAL else (1000, 1281, 50_000, 24_576)
+DISTINCT = min(IMAGES, 512)  # The other images are links to these.
 BANDWIDTH = 0.13
 DEADLINE = time.monotonic() + 360  # No step starts later.
 
@@ -150,7 +152,9 @@ def extraction():
         backbone = Encoder(
             BackboneChoice(weights=folder / "weights.safetensors", device=DEVICE.type)
         )
-        photos, network = write_jpegs(folder / "in", IMAGES, (500, 375)), network.to(DEVICE)
+        photos, network = write_jpegs(folder / "in", DISTINCT, (500, 375)), network.to(DEVICE)
+        for copy in range(1, IMAGES // DISTINCT):
+            shutil.copytree(photos / "photos", photos / str(copy), copy_function=os.link)
 
         def stock(batch):
             with torch.autocast(DEVICE.type):
@@ -168,7 +172,7 @@ def extraction():
             1,
         )
     table = markdown_table(
-        ["Inception-v3, 500 × 375 JPEGs", "images a second"],
+        [f"Inception-v3, {IMAGES:,} JPEGs of 500 × 375", "images a second"],
         [[key, f"{IMAGES / taken:.0f}"] for key, taken in times.items()],
     )
     return f"{table}\n\nThe target is twice the stock loop."

@@ -22,7 +22,7 @@ SMALL = LARGE | {"BLOCK_QUERIES": 128, "num_stages": 3}
 _NO_ROW = tl.constexpr(2**31 - 1)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["n_queries"])  # One compilation serves every batch size.
 def piece_sums_kernel(  # type: ignore[no-untyped-def]
     query_values,
     query_gain,

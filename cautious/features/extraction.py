@@ -14,6 +14,7 @@ import torch
 from cautious._base.progress import blocks, progress
 from cautious.features.decode import pixels
 from cautious.features.encoder import Encoder
+from cautious.features.forked import can_fork, decoded_in_processes
 from cautious.features.spec import Transform
 from cautious.sources.source import Location
 
@@ -22,6 +23,7 @@ Result = TypeVar("Result")
 Row = np.ndarray | str  # Pixels or features, or why the image cannot be read.
 
 _MAX_DECODERS = 32
+_FORKED_IMAGES, _FORKED_CORES = 4096, 6  # With fewer, processes are not worth starting.
 _MAX_STREAMS = 8  # More would wait for each other's Python.
 
 
@@ -42,8 +44,12 @@ def decoded(locations: Iterable[Location], transform: Transform, ahead: int) -> 
 
 
 def _fed(backbone: Encoder, locations: np.ndarray) -> Iterator[list[Row]]:
-    """On a GPU: threads decode ahead while the network runs."""
-    images = decoded(locations, backbone.spec.transform, 3 * backbone.batch_size)
+    """On a GPU: other cores decode ahead while the network runs."""
+    transform, cores = backbone.spec.transform, min(_cores(), _MAX_DECODERS)
+    if len(locations) >= _FORKED_IMAGES and cores >= _FORKED_CORES and can_fork(locations):
+        images = decoded_in_processes(locations, transform, cores - 1)
+    else:
+        images = decoded(locations, transform, 3 * backbone.batch_size)
     while batch := list(islice(images, backbone.batch_size)):
         yield _features(backbone, batch)
 

@@ -15,7 +15,7 @@ _OUTLIERS = 0.1  # Where all classes are as tight, a smaller share outside is ta
 
 
 def representative(rows: Rows, classes: np.ndarray) -> np.ndarray:
-    """(n,) bool: all rows, but only one of a burst that is over half of its class."""
+    """(n,) bool: all rows, with a burst that is over half of its class thinned to a third."""
     kept = np.ones(len(classes), dtype=bool)
     members = [own for own in by_class(classes) if len(own) >= _FEWEST_ROWS]
     if not members:
@@ -37,7 +37,7 @@ def representative(rows: Rows, classes: np.ndarray) -> np.ndarray:
         count = (others > _OUTSIDE * np.minimum(scales, _INSIDE * scales[number])).all(1).sum()
         unusual = scales.max() > _INSIDE * scales[number]
         if count >= max(_FEWEST_OUTSIDE, 0 if unusual else _OUTLIERS * len(own)):
-            kept[own[inside][1:]] = False
+            kept[own[inside][len(strays) // 2 :]] = False
     return kept
 
 

@@ -1,5 +1,6 @@
 """`Kin`: the one definition of which rows belong together, and the rows that it was found in."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,6 +25,7 @@ _FEWEST_COLUMNS = 16  # In fewer, close rows are natural, and only equal ones ar
 _PROBE_ROWS, _CLASS_PROBE_ROWS = 2048, 32
 _SHOOT_PROBE_ROWS = 768
 _COUNTED_ROWS = 8192
+_WIDE_VALUES = 1 << 24  # Larger sets of embeddings are read as int8, for speed and memory.
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ class Kin:
             return cls.of_equal_rows(x, classes, groups, settings)
         kind = kind or decide_kind(matrix, classes)
         sample = take(matrix, spread_out(len(matrix), _PROBE_ROWS), CPU)
-        space = replace(Space.around(sample, kind.embedding), wide=not kind.embedding)
+        wide = not kind.embedding or math.prod(matrix.shape) <= _WIDE_VALUES
+        space = replace(Space.around(sample, kind.embedding), wide=wide)
         rows = space.encode(matrix, what="looking for copies")
         return cls.of_encoded(matrix, space, rows, classes, groups, settings)
 

@@ -86,10 +86,12 @@ def _above(
     )
     right = (right if rows.order is None else right[row_order]).to(device)
     row_classes = rows.classes if rows.order is None else rows.classes[row_order]
+    theirs = torch.from_numpy(row_classes).to(device, torch.int32)
     scale = 8 if device.type == "cuda" else 1
     for block in blocks(len(queries), scale * _BLOCK_QUERIES):
         asking = query_order[block]
         classes, directions = queries.classes[asking], left[asking].to(device)
+        own = torch.from_numpy(classes).to(theirs)
         bounds = torch.from_numpy(limits[asking] * UNIT**2).to(device, torch.int32)
         start, stop = np.searchsorted(row_classes, [classes[0], classes[-1] + 1]).tolist()
         spans = [(start, stop)] if same_class else [(0, len(rows))]
@@ -104,9 +106,10 @@ def _above(
             dots = products(directions, right[first:last], out=out)
             if not len(near := (dots.amax(1) > bounds).nonzero()[:, 0]):
                 continue
-            dots, some = dots[near], near.numpy(force=True)
-            over = (dots > bounds[near, None]).numpy(force=True)
-            over &= (classes[some, None] == row_classes[first:last]) == same_class
-            ones, others = np.divmod(np.flatnonzero(over), last - first)
-            cosines = dots[ones, others].numpy(force=True) / UNIT**2
-            yield Pairs(asking[some[ones]], row_order[first + others], cosines)
+            dots = dots.index_select(0, near)
+            over = dots > bounds[near, None]
+            over &= (own[near, None] == theirs[first:last]) == same_class
+            ones, others = over.nonzero().T
+            found = near[ones], others, dots[ones, others]
+            some, places, values = (part.numpy(force=True) for part in found)
+            yield Pairs(asking[some], row_order[first + places], values / UNIT**2)

@@ -23,6 +23,8 @@ _ROWS_PER_AXIS = 3
 _SHRINKAGE = 3  # Times the mean eigenvalue.
 _MAX_SPREAD = 0.35  # Beyond it the rows vary in so few directions that close ones are natural.
 _SPREAD_ROWS = 1024
+_FEW_BURSTS = 0.04  # The share of the pairs in a class that are close, with 25 bursts.
+_CLOSE = 0.28  # Of the squared distance within which three quarters of a row's class lie.
 _BLOCK_ROWS = 4096
 
 
@@ -64,8 +66,14 @@ class Whitening:
         placed = points @ axes
         variances, turn = torch.linalg.eigh((placed.T @ placed).double() / n)
         shrinkage = _SHRINKAGE * points.square().sum().item() / n / min(n, width)
+        chosen = np.sort(rng.permutation(n)[:_SPREAD_ROWS])
+        # A few bursts pass for a few directions, and whitening would erase what tells them apart.
+        if bursts := _in_few_bursts(points[chosen], classes[chosen]):
+            variances = torch.zeros_like(variances)
         turn = turn / (variances.clamp(min=0) + shrinkage).sqrt()
-        spread, own_spread = _spreads(placed.double() @ turn, classes)
+        spread, own_spread = _spreads(placed[chosen].double() @ turn, classes[chosen])
+        if bursts:
+            spread = own_spread = min(spread, count**-0.5)
         if not spread <= _MAX_SPREAD:
             return None
         axes = (axes.double() @ turn / scales[:, None]).T.contiguous()
@@ -161,10 +169,17 @@ def _rounded(offsets: Tensor) -> Tensor:
 
 def _spreads(offsets: Tensor, classes: Tensor) -> tuple[float, float]:
     """The spread of the cosines between classes, and within them. Medians see past the copies."""
-    chosen = np.sort(np.random.default_rng(0).permutation(len(offsets))[:_SPREAD_ROWS])
-    lengths = offsets[chosen].norm(dim=1, keepdim=True).clamp(min=1e-300)
-    unit, classes = offsets[chosen] / lengths, classes[chosen]
+    unit = offsets / offsets.norm(dim=1, keepdim=True).clamp(min=1e-300)
     cosines, apart = unit @ unit.T, classes[:, None] != classes
     own = cosines[(~apart).triu_(1)]
     within = 1.4826 * (own - own.median()).abs().median().item() if len(own) else 0.0
     return cosines[apart].square().mean().sqrt().item() if apart.any() else within, within
+
+
+def _in_few_bursts(points: Tensor, classes: Tensor) -> bool:
+    """Whether many pairs of a class are close and few are half as close, as in no smooth cloud."""
+    own = (classes[:, None] == classes).fill_diagonal_(False)
+    distances = torch.cdist(points, points).square_().masked_fill_(~own, torch.nan)
+    ratios = distances / distances.nanquantile(0.75, dim=1, keepdim=True)
+    close, near = ((ratios < bound).sum().item() for bound in (_CLOSE, 2 * _CLOSE))
+    return close > max(_FEW_BURSTS * own.sum().item(), 4 * (near - close))

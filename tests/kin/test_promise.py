@@ -53,6 +53,17 @@ def test_a_class_that_is_mostly_one_burst(frames, classes):
     check_outcomes(results, 1.5)
 
 
+@pytest.mark.parametrize("columns", [32, 512])
+@pytest.mark.parametrize("bursts", [2, 3, 6])
+@pytest.mark.parametrize("jitter", [0.1, 0.3])
+def test_a_few_long_bursts_are_refused(columns, bursts, jitter):
+    blobs = Blobs(classes=2, columns=columns)
+    with pytest.raises(
+        CautiousError, match=f"{30 * bursts} calibration rows, [1-7] of them independent"
+    ):
+        CautiousClassifier().fit(*blobs.frames(*blobs.draw(bursts), 30, jitter))
+
+
 def test_a_tight_class_with_misfiled_rows_or_outliers_is_no_burst():
     blobs = Blobs(columns=50, spread=0.05)
     x, y = blobs.draw(200)
