@@ -16,7 +16,7 @@ from cautious.density.truncated import TruncatedSum, Truncation
 
 _ERROR_QUERIES = 64
 _ERROR_ROWS = 2048
-_BATCH_VALUES = 1 << 22
+_BATCH_VALUES = 3_840_000  # In float64 this is under the 32 MB from which glibc maps fresh pages.
 
 
 @dataclass(frozen=True, eq=False)
