@@ -1,6 +1,6 @@
 """Features, with the images that they came from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -85,6 +85,11 @@ class FeatureSet:
 def inputs_of(found: FeatureSet | Source) -> Source:
     """All inputs, whether or not their features have been extracted."""
     return found.inputs if isinstance(found, FeatureSet) else found
+
+
+def with_inputs(found: FeatureSet | Source, inputs: Source) -> FeatureSet | Source:
+    """`found` with other columns for the same inputs."""
+    return replace(found, inputs=inputs) if isinstance(found, FeatureSet) else inputs
 
 
 def concatenated(parts: list[FeatureSet]) -> FeatureSet:

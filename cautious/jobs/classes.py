@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from cautious._base.errors import CautiousError, listing
-from cautious.features.feature_set import FeatureSet, inputs_of
+from cautious.features.feature_set import inputs_of, with_inputs
 from cautious.jobs import division
 from cautious.jobs.policy import load_model
 from cautious.jobs.reading import Found, Reader
@@ -95,8 +95,7 @@ def _of_class(found: Found, label: str, groups: str | None) -> Found:
         columns[SPLIT if is_split else SUBFOLDERS] = labels
     if groups == SUBFOLDERS:  # As in a fit, an image outside any subfolder is in no group.
         columns.setdefault(SUBFOLDERS, np.full(len(source), ""))
-    source = replace(source, columns=columns)
-    return replace(found, inputs=source) if isinstance(found, FeatureSet) else source
+    return with_inputs(found, replace(source, columns=columns))
 
 
 def _typed(name: str, classes: np.ndarray) -> int | str:

@@ -10,7 +10,7 @@ import numpy as np
 from cautious._base.errors import CautiousError, listing, warn
 from cautious.features.data import holds_features, in_memory, read_features
 from cautious.features.encoder import BackboneChoice, Encoder
-from cautious.features.feature_set import FeatureSet, inputs_of
+from cautious.features.feature_set import FeatureSet, inputs_of, with_inputs
 from cautious.features.spec import BackboneSpec
 from cautious.features.store import check_readable
 from cautious.sources.detect import read_source
@@ -100,11 +100,7 @@ class Reader:
                 "extracted with; extract it again with this --label to be sure of them."
             )
         return [
-            one
-            if source is None
-            else source
-            if isinstance(one, Source)
-            else replace(one, inputs=source)
+            one if source is None else with_inputs(one, source)
             for one, source in zip(found, labelled, strict=True)
         ]
 

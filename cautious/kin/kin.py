@@ -41,8 +41,8 @@ class KinSettings:
 class Kin:
     """Two rows are kin if they share a named group, are copies, or come from one shoot.
 
-    Copies and groups also count as one unit of evidence. Kin is no partition: a row's kin are
-    those close to it, not those close to them.
+    Copies and groups also count as one unit of evidence. Kin is no partition: the kin of a row's
+    kin need not be its own.
     """
 
     rows: Sketches
@@ -87,11 +87,8 @@ class Kin:
         settings: KinSettings,
     ) -> "Kin":
         """As `find`, where `rows` are the matrix `x` in `space`."""
-        rng, numbers, whitening = (
-            np.random.default_rng(settings.seed),
-            torch.from_numpy(classes),
-            None,
-        )
+        rng, numbers = np.random.default_rng(settings.seed), torch.from_numpy(classes)
+        whitening = None
         if (
             settings.near_copies != 0
             and x.shape[1] >= _FEWEST_COLUMNS

@@ -1,4 +1,4 @@
-"""How close two rows must be to be kin. docs/method.md gives the reasons for these numbers."""
+"""How close two rows must be to be kin. docs/method.md describes the rules."""
 
 from collections.abc import Iterable
 
