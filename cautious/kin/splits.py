@@ -24,9 +24,11 @@ def set_aside(kin: Kin, fraction: float) -> np.ndarray:
     first = np.unique(cluster, return_index=True)[1]
     sizes = occurrences(cluster, classes)[first]  # In the class of the cluster's first row.
     chosen = np.zeros(len(sizes), dtype=bool)
-    for members in by_class(classes[first]):
+    for count, members in zip(kin.rows.counts, by_class(classes[first]), strict=False):
         members = rng.permutation(members)
-        own, wanted = sizes[members], fraction * sizes[members].sum()
+        own = sizes[members]
+        # A few rows that hang on other classes' clusters must not cost a class its share.
+        wanted = fraction * min(count, 1.2 * own.sum())
         # A large cluster goes where most of it falls, and a small one completes the share.
         marks = own.cumsum() - np.where(4 * own <= wanted, own - 0.5, own / 2)
         chosen[members[:-1][marks[:-1] <= wanted]] = True

@@ -96,3 +96,12 @@ def test_near_copies_widens_the_search_or_ends_it():
         for reach in (0, 0.15, "auto", 0.55)
     }
     assert found == {0: [4, 5], 0.15: [2, 3, 4, 5], "auto": [2, 3, 4, 5], 0.55: [0, 1, 2, 3, 4, 5]}
+
+
+def test_a_split_gives_each_class_its_share_though_some_rows_have_kin_in_another():
+    blobs = Blobs(classes=2)
+    x, y = blobs.draw(80)
+    x[80:86], x[90:94] = x[:6], x[94:98]
+    for seed in range(20):
+        aside = splits.set_aside(kin_of(x, y, seed=seed), 0.25)
+        assert all(20 <= count <= 26 for count in np.bincount(y[aside]))
