@@ -180,6 +180,9 @@ def _in_few_bursts(points: Tensor, classes: Tensor) -> bool:
     """Whether many pairs of a class are close and few are half as close, as in no smooth cloud."""
     own = (classes[:, None] == classes).fill_diagonal_(False)
     distances = torch.cdist(points, points).square_().masked_fill_(~own, torch.nan)
-    ratios = distances / distances.nanquantile(0.75, dim=1, keepdim=True)
-    close, near = ((ratios < bound).sum().item() for bound in (_CLOSE, 2 * _CLOSE))
-    return close > max(_FEW_BURSTS * own.sum().item(), 4 * (near - close))
+    extents = distances.nanquantile(0.75, dim=1, keepdim=True)
+    close, near = (distances < bound * extents for bound in (_CLOSE, 2 * _CLOSE))
+    if close.sum() <= max(_FEW_BURSTS * own.sum().item(), 4 * (near & ~close).sum().item()):
+        return False
+    # If a whole class is as tight as the clumps of another, those are kinds of object.
+    return bool((extents < 2 * distances[close].median()).double().mean() < 0.1)

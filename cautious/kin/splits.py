@@ -24,14 +24,16 @@ def set_aside(kin: Kin, fraction: float) -> np.ndarray:
     first = np.unique(cluster, return_index=True)[1]
     sizes = occurrences(cluster, classes)[first]  # In the class of the cluster's first row.
     chosen = np.zeros(len(sizes), dtype=bool)
-    for count, members in zip(kin.rows.counts, by_class(classes[first]), strict=False):
-        members = rng.permutation(members)
-        own = sizes[members]
-        # A few rows that hang on other classes' clusters must not cost a class its share.
-        wanted = fraction * min(count, 1.2 * own.sum())
-        # A large cluster goes where most of it falls, and a small one completes the share.
-        marks = own.cumsum() - np.where(4 * own <= wanted, own - 0.5, own / 2)
-        chosen[members[:-1][marks[:-1] <= wanted]] = True
+    for rows, members in zip(by_class(classes), by_class(classes[first]), strict=False):
+        # Rows that hang on other classes' clusters count as far as they are settled, but a class
+        # that has few clusters of its own does not make up for the rest.
+        missing = fraction * len(rows) - chosen[cluster[rows]].sum()
+        wanted, taken = min(missing, 1.2 * fraction * sizes[members].sum()), 0
+        members = rng.permutation(members)[:-1]
+        for member, size in zip(members.tolist(), sizes[members].tolist(), strict=True):
+            # A large cluster goes where most of it falls, and a small one completes the share.
+            if taken + (0.5 if 4 * size <= wanted else size / 2) <= wanted:
+                chosen[member], taken = True, taken + size
     aside = chosen[cluster]
     # A small class can lie wholly inside clusters that were chosen for other classes.
     lost = np.bincount(classes, ~aside) == 0

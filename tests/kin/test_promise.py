@@ -64,6 +64,12 @@ def test_a_few_long_bursts_are_refused(columns, bursts, jitter):
         CautiousClassifier().fit(*blobs.frames(*blobs.draw(bursts), 30, jitter))
 
 
+def test_a_class_of_several_kinds_as_tight_as_another_class_is_no_bursts():
+    blobs = Blobs(classes=3, spread=0.1)
+    (x, y), (new, truth) = blobs.draw(100), blobs.draw(300)
+    check_outcomes([outcome(CautiousClassifier().fit(x, y == 0), new, truth == 0)], 1, 0.85)
+
+
 def test_a_tight_class_with_misfiled_rows_or_outliers_is_no_burst():
     blobs = Blobs(columns=50, spread=0.05)
     x, y = blobs.draw(200)
