@@ -11,7 +11,7 @@ MODELS = {
     "`density`": lambda seed: CautiousClassifier(conformity="density"),
     "`contrast`, 256 neighbours": lambda seed: CautiousClassifier(n_neighbors=256),
     "the paper's recipe": lambda seed: CautiousClassifier(
-        conformity="density", normalize=False, bandwidth=1
+        conformity="density", normalize=False, bandwidth=1, near_copies=0
     ),
     "probe, LAC": lambda seed: ConformalClassifier(LinearProbe(), random_state=seed),
     "probe, LAC, gated": lambda seed: ConformalClassifier(

@@ -6,4 +6,5 @@ calibrate:
   conformity: density
   normalize: false
   bandwidth: 1  # The paper uses its library's default without naming it.
+  near_copies: 0
   leave_one_out: true

@@ -18,6 +18,7 @@ from cautious._base.inputs import as_matrix, as_rows, check_width, numbers_in, r
 from cautious._base.labels import class_numbers, known_numbers
 from cautious.conformal.calibration import Calibration
 from cautious.density.data_kind import DataKind, decide_kind
+from cautious.density.leave_out import LeaveOut
 from cautious.features.spec import check_untrained
 from cautious.heads.calibration_rows import CalibrationRows, measure_floor
 from cautious.heads.density_fit import fit_density
@@ -184,11 +185,20 @@ def _read_holdout(
     return held, kin.among(compared, known_numbers(labels, held.labels), held.groups)
 
 
+def _known(kin: Kin, queries: Kin) -> LeaveOut:
+    """The training rows that give each holdout row away. Outside shoots, a mere look-alike does
+    not: dropping those would strip an independent holdout of its most typical rows.
+    """
+    return leave_out(
+        kin, queries if kin.shoots else replace(queries, kin_limits=queries.copy_limits)
+    )
+
+
 def _making_room(kin: Kin, queries: Kin) -> np.ndarray:
     """(n,) bool: the training rows to keep. If most of the holdout has kin among them, half of it
     keeps its place, and the training rows give way to that half.
     """
-    without, keep = leave_out(kin, queries), np.ones(len(kin), dtype=bool)
+    without, keep = _known(kin, queries), np.ones(len(kin), dtype=bool)
     if without.any().mean() <= 0.5:
         return keep
     without = without[set_aside(queries, 0.5)]
@@ -206,7 +216,7 @@ def _making_room(kin: Kin, queries: Kin) -> np.ndarray:
 
 def _unrelated(held: Labelled, queries: Kin, kin: Kin) -> tuple[Labelled, Kin]:
     """The holdout without the training rows' kin, which would flatter the estimator."""
-    related = leave_out(kin, queries).any()
+    related = _known(kin, queries).any()
     problem = (
         f"{related.sum():,} of the holdout's {len(held):,} rows share a group with the estimator's "
         "training rows or are near-copies of them"

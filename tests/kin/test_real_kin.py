@@ -84,3 +84,14 @@ def test_test_fraction_reports_what_fresh_photos_get(features, cli, tmp_path):
         fresh.append(outcome(load(tmp_path / "m"), *test))
     check_outcomes(fresh, 1.8)
     assert np.mean(reported) == pytest.approx(np.mean(fresh, axis=0)[0], abs=0.04)
+
+
+def test_a_wrapped_classifier_keeps_a_clean_holdout_and_drops_crops(features):
+    model = ConformalClassifier(LinearProbe())
+    model.fit(*features("imagenet20_train"), holdout=features("imagenet20_holdout"))
+    assert len(model.model_.calibration) > 0.97 * 580
+    (x, y), crops = features("flowers"), features("flowers_crops")[0]
+    model.fit(x[::2], y[::2], holdout=(x[1::2], y[1::2]))
+    with pytest.warns(CautiousWarning, match="near-copies of them"):
+        model.calibrate(np.concatenate([x[1::2], crops[:600:2]]), np.concatenate([y[1::2], y[::2]]))
+    assert 230 < len(model.model_.calibration) < 330
