@@ -22,6 +22,15 @@ def test_rank_is_the_exact_floor():
             assert rank(percent / 100, rows) == math.floor(Fraction(percent, 100) * (rows + 1))
 
 
+def test_a_threshold_is_the_score_at_that_rank():
+    sizes = np.arange(1, 320)
+    scores = np.concatenate([np.arange(1, size + 1) for size in sizes])
+    ranks = ranks_of(scores, np.repeat(sizes - 1, sizes), len(sizes))
+    for percent in range(1, 100):
+        expected = [percent * (size + 1) // 100 or -math.inf for size in sizes.tolist()]
+        assert ranks.thresholds(np.full(len(sizes), percent / 100)).tolist() == expected
+
+
 @pytest.mark.parametrize(
     ("alpha", "rows"), [(0.1, 9), (0.05, 19), (0.04, 24), (1 / 3, 2), (0.9, 1), (0.03, 33)]
 )
