@@ -158,6 +158,12 @@ class Columns:
     def inserting(self, at: int, more: Self) -> Self:
         return self.concat([self[:at], more, self[at:]])
 
+    def updated(self, where: Tensor, new: Self) -> Self:
+        """With the rows of `new`, in order, where (n,) bool says so."""
+        places = where.nonzero()[:, 0]
+        pairs = zip(self.tensors().values(), new.tensors().values(), strict=True)
+        return type(self)(*(old.index_copy(0, places, part) for old, part in pairs))
+
     def replace(self, **changes: Tensor) -> Self:
         return replace(self, **changes)  # type: ignore[type-var]
 

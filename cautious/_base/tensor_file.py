@@ -18,7 +18,7 @@ from cautious._base.errors import CautiousError, cause
 from cautious._base.files import replacing
 
 _CONTENTS = "contents"  # The JSON lives in a tensor, because a header is limited to 100 MB.
-_MATRICES = ("values", "directions")
+_MATRICES = ("values", "directions", "totals")
 _DTYPES = dict.fromkeys(["classes", "best", "groups", "contents"], torch.int64) | {
     "pooled": torch.bool,
     "directions": torch.int8,

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cautious.conformal.calibration import Calibration, Scored, margins
 from cautious.conformal.scores import top_two
+from cautious.conformal.strata import Strata
 
 ANSWER, AMBIGUOUS, UNKNOWN = range(3)
 DECISIONS = ("answer", "ambiguous", "unknown")
@@ -20,12 +21,12 @@ class Assessment:
 
     scored: Scored
     calibration: Calibration
-    per_class: bool
+    strata: Strata
     novelty_level: float
     tie_breaks: Callable[[], Tensor]  # (n,) uniform draws
 
     def sets(self, thresholds: Tensor) -> Tensor:
-        """(n, n_classes) bool, equal to `p > Calibration.levels`."""
+        """(n, n_classes) bool, equal to `p > Strata.levels`."""
         scores = self.scored.scores
         # Rounded up into the scores' type, a threshold admits the same scores with no cast of them.
         bounds = thresholds.to(scores)
@@ -35,12 +36,12 @@ class Assessment:
     @cached_property
     def p(self) -> Tensor:
         """(n, n_classes) float64."""
-        return self.calibration.ranks(self.per_class).p_values(self.scored.scores)
+        return self.strata.p_values(self.scored.scores)
 
     @cached_property
     def smoothed_p(self) -> Tensor:
         draws = self.tie_breaks().to(self.scored.scores.device)
-        return self.calibration.ranks(self.per_class).p_values(self.scored.scores, draws)
+        return self.strata.p_values(self.scored.scores, draws)
 
     @cached_property
     def best(self) -> Tensor:
@@ -63,9 +64,9 @@ class Assessment:
 
     @cached_property
     def novelty_p(self) -> Tensor | None:
-        """The rank of the total density among the calibration rows'; None without a density."""
-        log_total = self.scored.log_total
-        return None if log_total is None else self.calibration.novelty_p(log_total)
+        """The rank of the familiarity among the calibration rows'; None without a density."""
+        familiarity = self.scored.familiarity
+        return None if familiarity is None else self.calibration.novelty_p(familiarity)
 
     @cached_property
     def novel(self) -> Tensor:

@@ -10,12 +10,15 @@ from torch import Tensor
 from xxhash import xxh3_64_intdigest
 
 from cautious._base.arrays import Columns, occurrences, to_numpy
-from cautious._base.errors import CautiousError, listing
+from cautious._base.devices import CPU
 from cautious.conformal.cutoffs import ErrorCurve
-from cautious.conformal.levels import Alpha, check_sizes, class_alphas
+from cautious.conformal.levels import Alpha, class_alphas
 from cautious.conformal.ranks import Ranks
 from cautious.conformal.scores import top_two
 from cautious.conformal.shift import Shift, shift_test
+from cautious.conformal.strata import Strata
+
+_KEPT_STRATA = 8
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,13 @@ class Scored:
 
     evidence: Tensor  # (n, n_classes) log densities or probabilities; the highest is the best guess
     scores: Tensor  # (n, n_classes) conformity scores
-    log_total: Tensor | None  # (n,) float64 log p̂(x), if the head has a density
+    familiarity: Tensor | None  # (n,) float64, low for a novel row; None without a density
+    totals: Tensor | None = None  # (n, k) float64: sums over the classes, if those can change
 
 
 @dataclass(frozen=True)
 class RowScores(Columns):
-    """What a head makes of labelled rows. Each field is (n,)."""
+    """What a head makes of labelled rows. Each field but the last is (n,)."""
 
     classes: Tensor  # int64, the true class
     scores: Tensor  # float64, its conformity score
@@ -37,7 +41,8 @@ class RowScores(Columns):
     best: Tensor  # int64, the class with the most evidence
     top: Tensor  # float64, that evidence
     second: Tensor  # float64, the runner-up's
-    log_total: Tensor  # float64, log p̂(x); 0 without a density
+    familiarity: Tensor  # float64; 0 without a density
+    totals: Tensor  # (n, k) float64, as the head keeps them
 
     @classmethod
     def of(cls, scored: Scored, classes: np.ndarray) -> "RowScores":
@@ -47,8 +52,9 @@ class RowScores(Columns):
             for matrix in (scored.scores, scored.evidence)
         )
         best, top, second = top_two(scored.evidence)
-        log_total = torch.zeros_like(own) if scored.log_total is None else scored.log_total
-        return cls(truth, scores, own, best, top.double(), second.double(), log_total)
+        familiarity = torch.zeros_like(own) if scored.familiarity is None else scored.familiarity
+        totals = own.new_zeros(len(own), 0) if scored.totals is None else scored.totals
+        return cls(truth, scores, own, best, top.double(), second.double(), familiarity, totals)
 
 
 @dataclass(frozen=True)
@@ -81,35 +87,23 @@ class Calibration:
         return len(self.rows)
 
     def ranks(self, per_class: bool) -> Ranks:
-        """The scores by stratum: a stratum for each class, or one for the pool."""
+        """The scores by class, or of the pool."""
         return self._by_class if per_class else self._pooled
 
-    def thresholds(self, alpha: Alpha, per_class: bool) -> Tensor:
-        """(n_classes,) float64, all finite: a class is in the set if its score is at least this."""
+    def strata(self, alpha: Alpha, per_class: bool) -> Strata:
+        """Which rows each class is ranked among at `alpha`."""
         alphas = class_alphas(alpha, self.labels, per_class)
-        ranks = self.ranks(per_class)
-        alphas = alphas[: len(ranks.rows)]
-        labels = self.labels if per_class else None
-        check_sizes(labels, alphas, ranks.rows, ranks.units, self.grouped)
-        thresholds = ranks.thresholds(alphas).expand(len(self.labels))
-        if len(lost := self.labels[(thresholds == -math.inf).numpy(force=True)]):
-            raise CautiousError(
-                f"too many rows of {listing(map(repr, lost.tolist()))} have nothing left to be "
-                "compared with once their copies and their group are left out, so no set could "
-                "be empty. Add distinct rows or groups, or remove those classes."
-            )
-        return thresholds
+        if (strata := self._strata.get(key := (per_class, alphas.tobytes()))) is None:
+            if len(self._strata) >= _KEPT_STRATA:
+                self._strata.clear()
+            among = self._among if per_class else None
+            strata = Strata.of(self.labels, alphas, self.ranks(per_class), among, self.grouped)
+            self._strata[key] = strata
+        return strata
 
-    def levels(self, alpha: Alpha, per_class: bool) -> np.ndarray:
-        """(n_classes,) float64: a class is in the set if its p-value is over this.
-
-        It is α, unless there are too few independent rows for α.
-        """
-        return np.maximum(class_alphas(alpha, self.labels, per_class), self.ranks(per_class).floors)
-
-    def novelty_p(self, log_total: Tensor) -> Tensor:
-        """(n,) float64: the rank of each total density among the pool's."""
-        return self._novelty.p_values(log_total[:, None])[:, 0]
+    def novelty_p(self, familiarity: Tensor) -> Tensor:
+        """(n,) float64: the rank of each familiarity among the pool's."""
+        return self._novelty.p_values(familiarity[:, None])[:, 0]
 
     def is_novel(self, novelty_p: Tensor, level: float) -> Tensor:
         """(n,) bool. A row below every calibration row is novel, however few of those there are."""
@@ -139,7 +133,7 @@ class Calibration:
             torch.ones_like(pool.best, dtype=torch.bool) if only is None else pool.best == only
         )
         if novelty_level is not None:
-            eligible &= ~self.is_novel(self.novelty_p(pool.log_total), novelty_level)
+            eligible &= ~self.is_novel(self.novelty_p(pool.familiarity), novelty_level)
         columns = margins(pool.top, pool.second), pool.best != pool.classes, self._pool_weights
         return ErrorCurve.of(*map(to_numpy, (*columns, eligible)))
 
@@ -152,6 +146,18 @@ class Calibration:
             place = curve.place(rate, confidence)
             self._cutoffs[key] = None if place is None else float(curve.cutoffs[place])
         return self._cutoffs[key]
+
+    def _among(self, chosen: np.ndarray | None) -> Ranks:
+        """As `Among`."""
+        rows, units = self.rows.to(CPU), self.units
+        kept = units.pooled if chosen is None else torch.from_numpy(chosen)[rows.classes]
+        kept = kept & (rows.scores > -math.inf)
+        copies = units.pool_copies if chosen is None else units.copies
+        return Ranks(rows.scores[kept], _weights(units.groups[kept], copies[kept]))
+
+    @cached_property
+    def _strata(self) -> dict[tuple[bool, bytes], Strata]:
+        return {}
 
     @cached_property
     def _errors(self) -> dict[int | None, Ranks]:
@@ -172,7 +178,7 @@ class Calibration:
 
     @cached_property
     def _novelty(self) -> Ranks:
-        return Ranks(self._pool.log_total, self._pool_weights)
+        return Ranks(self._pool.familiarity, self._pool_weights)
 
     @cached_property
     def _by_class(self) -> Ranks:

@@ -1,4 +1,4 @@
-"""α for each class, and the errors for classes that are too small for theirs."""
+"""α for each class, and whether there are enough calibration rows for it."""
 
 import math
 from collections.abc import Mapping
@@ -33,6 +33,20 @@ def class_alphas(alpha: Alpha, labels: np.ndarray, per_class: bool = True) -> np
     return np.array([check_share(f"alpha for {name!r}", by_name[name]) for name in names])
 
 
+def fewest_rows(alphas: np.ndarray) -> np.ndarray:
+    """`rows_needed` for each α."""
+    distinct, places = np.unique(alphas, return_inverse=True)
+    return np.array([rows_needed(alpha) for alpha in distinct.tolist()], dtype=np.int64)[places]
+
+
+def too_small(alphas: np.ndarray, rows: np.ndarray, units: np.ndarray, grouped: bool) -> np.ndarray:
+    """(n_strata,) bool: those with too few rows for α, or too few units among rows that are mostly
+    copies. Their threshold would be -∞, so they would be in every set, and no set be empty.
+    """
+    needed = fewest_rows(alphas)
+    return (rows < needed) | ((units < needed) & (2 * units <= rows) & (not grouped))
+
+
 def check_sizes(
     labels: np.ndarray | None,
     alphas: np.ndarray,
@@ -40,19 +54,15 @@ def check_sizes(
     units: np.ndarray | None = None,
     grouped: bool = False,
 ) -> None:
-    """Refuse strata whose threshold would be -∞: they would be in every set, and none be empty.
+    """Refuse strata that are `too_small`.
 
-    labels: (n_strata,), or None if pooled; units: how many of the rows are independent. A shortage
-    of those is an error too if most rows are copies. Otherwise, and for named groups or
-    shoots, the lowest score serves as the threshold and a warning gives the coverage that holds.
+    labels: (n_strata,), or None if pooled; units: how many of the rows are independent. For any
+    other shortage of those, the lowest score is the threshold and a warning gives the coverage.
     """
-    needed = np.array([rows_needed(alpha) for alpha in alphas.tolist()])
-    units = rows if units is None else units
-    short = units < needed
-    if not short.any():
+    needed, units = fewest_rows(alphas), rows if units is None else units
+    if not (short := units < needed).any():
         return
-    refused = (rows < needed) | (short & (2 * units <= rows) & (not grouped))
-
+    refused = too_small(alphas, rows, units, grouped)
     names = ["the pool"] if labels is None else [f"class {label!r}" for label in labels.tolist()]
 
     def describe(stratum: int) -> str:
@@ -74,12 +84,10 @@ def check_sizes(
         )
         return
     ways = ["Add rows"]
+    if labels is not None and len(labels) > 1:
+        problem += ", and there are too few for the classes to share a threshold"
     if fewest:
         ways.append(f"raise alpha to {math.ceil(1000 / (fewest + 1)) / 1000:g}")
-    if labels is not None:
-        ways.append("share one threshold with --pooled (per_class=False)")
-        if (rows[shown] < needed[shown]).all():
-            ways.append(f"leave such classes out with --min-class-size {needed[shown].max()}")
     if (units[shown] < rows[shown]).any() and not grouped:
         ways.append("if similar rows are no copies, pass --near-copies 0 (near_copies=0)")
     raise CautiousError(f"{problem}. {', or '.join(ways)}.")

@@ -61,6 +61,12 @@ class Ranks:
         """(n_strata,) float64: the p-value of a score below all others."""
         return p_value(0, self.units)
 
+    @property
+    def finite(self) -> np.ndarray:
+        """(n_strata,) bool: those that have scores, and none of -∞."""
+        padded = torch.cat([self.scores, self.scores.new_zeros(1)])
+        return (self.rows > 0) & (padded[self.starts] > -math.inf).numpy(force=True)
+
     def thresholds(self, alphas: np.ndarray) -> Tensor:
         """(n_strata,) float64 for (n_strata,) α: -∞ for a stratum with too few rows.
 

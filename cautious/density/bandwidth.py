@@ -19,12 +19,14 @@ _GRID = [2 ** (step / 2) for step in range(-4, 9)]  # Multiples of the first gue
 _TOLERANCE = 0.005  # Nats of cross-entropy that count as a tie.
 
 
-def tuning_sample(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def tuning_sample(
+    classes: np.ndarray, rng: np.random.Generator, class_rows: int = _MIN_CLASS_ROWS
+) -> np.ndarray:
     """Positions of a bounded sample, sorted by class. With very many classes it takes some of
-    them, because thinning them all would push every row's neighbours away.
+    them, because thinning them all below `class_rows` would push every row's neighbours away.
     """
     members = by_class(classes)
-    most = max(_MIN_CLASS_ROWS, _SAMPLE_ROWS // len(members))
+    most = max(class_rows, _SAMPLE_ROWS // len(members))
     order = rng.permutation(len(members))
     sizes = np.array([min(most, len(members[number])) for number in order])
     chosen = np.sort(order[sizes.cumsum() <= _SAMPLE_ROWS])

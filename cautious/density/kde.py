@@ -11,7 +11,7 @@ from cautious._base.devices import within_memory
 from cautious.density.exact import ExactSum
 from cautious.density.leave_out import LeaveOut
 from cautious.density.reference import reference_log_density
-from cautious.density.rows import Rows, Space
+from cautious.density.rows import Rows, Space, class_sums
 from cautious.density.truncated import TruncatedSum, Truncation
 
 _ERROR_QUERIES = 64
@@ -44,6 +44,25 @@ class KernelDensity:
     def starts(self) -> np.ndarray:
         """(n_classes + 1,) int64: where each class begins in `rows`."""
         return np.concatenate([[0], self.counts.cumsum()])
+
+    @cached_property
+    def classes(self) -> np.ndarray:
+        """(n_rows,) int64."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    @cached_property
+    def means(self) -> Tensor:
+        """(n_classes, n_features) float64."""
+        return self._means(np.arange(len(self.counts)))
+
+    def means_of(self, numbers: np.ndarray) -> Tensor:
+        """Those of some classes, in order. A few are worked out without a pass over all rows."""
+        return self.means[numbers] if "means" in vars(self) else self._means(numbers)
+
+    def _means(self, numbers: np.ndarray) -> Tensor:
+        counts = self.counts[numbers]
+        sums = class_sums(self.rows, np.flatnonzero(np.isin(self.classes, numbers)), counts)
+        return sums.div_(sums.new_tensor(counts)[:, None])
 
     @cached_property
     def _sum(self) -> ExactSum | TruncatedSum:

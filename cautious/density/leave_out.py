@@ -47,6 +47,30 @@ class LeaveOut:
         skipped = listed | same_group(self.groups[:, None], self.row_groups[numbers])
         return torch.from_numpy(skipped).to(rows.device)
 
+    def members(self) -> tuple[csr_array, csr_array]:
+        """(n_groups, n_queries) and (n_groups, n_rows) bool, for the queries' groups."""
+        names = np.unique(self.groups[self.groups != 0])
+
+        def listed(codes: np.ndarray) -> csr_array:
+            inside = np.flatnonzero(np.isin(codes, names))
+            places = np.searchsorted(names, codes[inside]), inside
+            return csr_array((np.ones(len(inside), bool), places), shape=(len(names), len(codes)))
+
+        return listed(self.groups), listed(self.row_groups)
+
+    def outside_groups(self) -> csr_array:
+        """`pairs`, without those that share a group."""
+        queries, rows = self.pairs.nonzero()
+        kept = ~same_group(self.groups[queries], self.row_groups[rows])
+        return csr_array((kept[kept], (queries[kept], rows[kept])), shape=self.pairs.shape)
+
+    def counts(self, classes: np.ndarray, n_classes: int) -> csr_array:
+        """(n_queries, n_classes): how many rows of each class a query skips. classes: (n_rows,)."""
+        ones, shape = np.ones(len(classes), np.int32), (len(classes), n_classes)
+        of_class = csr_array((ones, classes, np.arange(len(classes) + 1)), shape=shape)
+        queries, rows = self.members()
+        return csr_array(self.outside_groups() @ of_class + queries.T @ (rows @ of_class))
+
     def any(self) -> np.ndarray:
         """(n_queries,) bool: those that skip some row."""
         grouped = (self.groups != 0) & np.isin(self.groups, self.row_groups)

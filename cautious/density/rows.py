@@ -34,9 +34,17 @@ class Rows(Columns):
     norms: Tensor  # (n,) float64, the squared lengths of the rounded rows
 
     @property
+    def wide(self) -> bool:
+        return self.values.dtype != torch.int8
+
+    @property
     def float_dtype(self) -> torch.dtype:
         """The type in which these rows' distances are worked out."""
-        return torch.float32 if self.values.dtype == torch.int8 else torch.float64
+        return torch.float64 if self.wide else torch.float32
+
+    def points(self) -> Tensor:
+        """(n, n_features) in `float_dtype`."""
+        return self.values.to(self.float_dtype).mul_(self.scales.to(self.float_dtype)[:, None])
 
     def rounding(self) -> Tensor:
         """(n,) float64: a squared distance from a row below this is indistinguishable from 0."""
@@ -157,9 +165,17 @@ def products(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     return total
 
 
+def float_products(left: Tensor, right: Tensor, dtype: torch.dtype) -> Tensor:
+    """`products` as `dtype`, converted in place where that is as wide."""
+    dots = products(left, right)
+    if dots.dtype == torch.int32 and dtype == torch.float32:
+        return dots.view(dtype).copy_(dots)
+    return dots.to(dtype)
+
+
 def squared_distances(left: Rows, right: Rows, dtype: torch.dtype | None = None) -> Tensor:
     """(len(left), len(right)), by default in the rows' `float_dtype`."""
-    distances = products(left.values, right.values).to(dtype or left.float_dtype)
+    distances = float_products(left.values, right.values, dtype or left.float_dtype)
     return distances_from(distances, left, right.scales, right.norms)
 
 
@@ -175,9 +191,22 @@ def distance_blocks(queries: Rows, rows: Rows) -> Iterator[tuple[slice, Tensor]]
         yield block, squared_distances(queries[block], rows)
 
 
-def project(rows: Rows, axes: Rows) -> Tensor:
-    """(n_rows, n_axes) float64."""
-    return products(rows.values, axes.values).double().mul_(axes.scales).mul_(rows.scales[:, None])
+def project(rows: Rows, axes: Rows, dtype: torch.dtype = torch.float64) -> Tensor:
+    """(n_rows, n_axes)."""
+    dots = float_products(rows.values, axes.values, dtype)
+    return dots.mul_(axes.scales.to(dtype)).mul_(rows.scales.to(dtype)[:, None])
+
+
+def class_sums(rows: Rows, positions: np.ndarray, counts: np.ndarray) -> Tensor:
+    """(len(counts), n_features) float64: the sums of runs of `counts` rows at `positions`."""
+    sums = rows.scales.new_zeros(len(counts), rows.values.shape[1])
+    owners = np.repeat(np.arange(len(counts)), counts)
+    for block in blocks(len(positions), 16_384 if sums.is_cuda else 256):
+        part, first, last = rows[positions[block]], owners[block.start], owners[block.stop - 1]
+        members = torch.from_numpy(owners[block] == np.arange(first, last + 1)[:, None])
+        weights = (members.to(sums.device) * part.scales).to(part.float_dtype)
+        sums[first : last + 1] += weights @ part.values.to(weights.dtype)
+    return sums
 
 
 def principal_axes(points: Tensor, count: int, rng: np.random.Generator, steps: int) -> Tensor:

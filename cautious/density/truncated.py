@@ -17,6 +17,7 @@ from cautious.density.index import MAX_NEIGHBORS, NeighborIndex
 from cautious.density.leave_out import LeaveOut
 from cautious.density.rows import (
     Rows,
+    class_sums,
     distance_blocks,
     distances_from,
     products,
@@ -134,8 +135,5 @@ class TruncatedSum:
 
 
 def _mean(rows: Rows) -> Rows:
-    dtype = rows.float_dtype
-    mean = rows.scales.new_zeros(1, rows.values.shape[1], dtype=dtype)
-    for block in blocks(len(rows), 256):
-        mean += rows.scales[block].to(dtype) @ rows.values[block].to(dtype) / len(rows)
-    return round_rows(mean, wide=dtype == torch.float64).replace(norms=rows.norms.mean()[None])
+    mean = class_sums(rows, np.arange(len(rows)), np.array([len(rows)])) / len(rows)
+    return round_rows(mean.to(rows.float_dtype), rows.wide).replace(norms=rows.norms.mean()[None])

@@ -51,6 +51,13 @@ class SetClassifier(ClassifierMixin, BaseEstimator):
         return self.snapshot().thresholds().numpy(force=True).copy()
 
     @property
+    def promises_(self) -> np.ndarray:
+        """(n_classes,) texts: the coverage that each class is promised at this α. It is its "own",
+        "shared" with the other rare classes, "pooled" with all classes, or "none".
+        """
+        return self.snapshot().strata().promises.astype(str)
+
+    @property
     def backbone_(self) -> BackboneSpec | None:
         return self.model_.schema.backbone
 
@@ -105,6 +112,14 @@ class SetClassifier(ClassifierMixin, BaseEstimator):
         model = self.snapshot()
         return model.classes[to_numpy(model.gather(X, lambda batch: batch.best))]
 
+    def predict_proba(self, X: Any) -> Any:
+        """(n, n_classes) probabilities, if the row is of one of the classes at all.
+
+        They carry no guarantee. A density takes all classes to be equally likely beforehand.
+        """
+        model = self.snapshot()
+        return model.gather(X, lambda batch: model.head.probabilities(batch.scored.evidence))
+
     def confidence(self, X: Any) -> Any:
         """(n,) float64: one minus the second largest p-value."""
         return self.snapshot().gather(X, lambda batch: batch.confidence)
@@ -118,7 +133,7 @@ class SetClassifier(ClassifierMixin, BaseEstimator):
         return self.snapshot().gather(X, lambda batch: batch.scored.scores)
 
     def novelty_p(self, X: Any) -> Any:
-        """(n,) float64: the rank of each row's total density among the calibration rows'."""
+        """(n,) float64: how familiar each row is, as a rank among the calibration rows."""
         return self.snapshot().novelty_p(X)
 
     def predict_outliers(self, X: Any, fdr: float = 0.1) -> np.ndarray:

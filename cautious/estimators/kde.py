@@ -9,12 +9,14 @@ from cautious.model.settings import KdeSettings
 
 
 class CautiousClassifier(SetClassifier):
-    """Label sets from a Gaussian KDE per class, empty for inputs unlike the training rows.
+    """Label sets from densities fitted to each class, empty for inputs unlike the training rows.
 
     alpha: the share of true labels that the sets may miss; a number or {label: number}.
-    conformity: "contrast" scores a class against the others, which gives small sets; "density"
-        scores each class alone, so classes do not affect each other.
-    per_class: whether coverage holds in every class, or only over all of them.
+    conformity: "fused" multiplies a KDE by a Gaussian for each class, and gives the smallest sets.
+        "contrast" scores each class's KDE against the others. "density" scores it alone, so that
+        classes do not affect each other.
+    per_class: whether coverage holds in every class, or only over all of them. Classes that are
+        too small for α share a threshold, and `promises_` says which they are.
     bandwidth: the kernel's h, or "auto".
     normalize: whether rows are scaled to unit length. "auto" does so for embeddings and not for a
         table, and `data_kind_` says which it found.
@@ -34,7 +36,7 @@ class CautiousClassifier(SetClassifier):
         self,
         alpha: Alpha = 0.1,
         *,
-        conformity: str = "contrast",
+        conformity: str = "fused",
         per_class: bool = True,
         bandwidth: float | str = "auto",
         normalize: bool | str = "auto",
@@ -103,7 +105,7 @@ class CautiousClassifier(SetClassifier):
         alpha: float | None = None,
         paths: Any = None,
     ) -> Self:
-        """Add a class with the rows `X`, keeping the bandwidth, the scaling and ε.
+        """Add a class with the rows `X`, keeping the bandwidth, the scaling and the covariance.
 
         A model that was calibrated on a holdout needs `holdout` rows of the new class, and one
         with groups needs its `groups`. `alpha` gives the class a level of its own. `classes_`
@@ -115,5 +117,7 @@ class CautiousClassifier(SetClassifier):
         )
 
     def remove_class(self, label: Any) -> Self:
-        """Remove a class, and bring the stored calibration up to date."""
+        """Remove a class, and bring the stored calibration up to date. If the class shaped the
+        fused head's covariance, that is estimated again from the rows that the model holds.
+        """
         return self._change(lambda model: changes.remove_class(model, label))

@@ -4,6 +4,7 @@ import io
 import json
 from base64 import b64encode
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
@@ -13,6 +14,7 @@ from PIL import Image
 
 from cautious._base.arrays import Subset, collect, to_numpy
 from cautious.conformal.assessment import decision_codes
+from cautious.conformal.levels import class_alphas
 from cautious.evaluation.row_results import RowResults
 from cautious.evaluation.slider import Notch
 from cautious.features.decode import pixels
@@ -33,10 +35,11 @@ def gallery(result: RowResults, data: FeatureSet, notches: Sequence[Notch]) -> d
     """
     model, rows = result.model, _sample(result)
     x = Subset(data.features, rows)
-    batches = ((batch.p, batch.scored.scores) for batch in model.assess(x))
+    batches = ((batch.p, batch.scored.scores) for batch in model.assess(x, result.alpha))
     p, scores = map(to_numpy, collect(batches, len(rows)))
-    labels, per_class = model.classes.tolist(), model.policy.per_class
-    levels = np.array([model.calibration.levels(notch.alpha, per_class) for notch in notches])
+    labels, strata = model.classes.tolist(), model.strata(result.alpha)
+    alphas = (class_alphas(notch.alpha, model.classes) for notch in notches)
+    levels = np.array([replace(strata, alphas=values).levels for values in alphas])
     likeliest = np.lexsort((-scores, -p))[:, :_LABELS]
     shown = np.zeros(p.shape, dtype=bool)
     np.put_along_axis(shown, likeliest, True, axis=1)

@@ -70,7 +70,7 @@ def row_results(
     """truth: (n,) int64 class numbers, if they are known."""
     thresholds = model.thresholds(alpha)
     selector = model.selector(budget)
-    fewest = model.calibration.ranks(model.policy.per_class).units.min()
+    fewest = model.strata(alpha).units.min()
     alphas = ALPHAS[[rows_needed(level) <= fewest for level in ALPHAS.tolist()]]
     names: list[str] = []
     total, exit_counts = count_rows(as_rows(x)), np.zeros(len(alphas) + 1, dtype=np.int64)
@@ -79,7 +79,7 @@ def row_results(
 
     def reduced() -> Iterator[Iterable[torch.Tensor]]:
         start = 0
-        for batch in model.assess(x):
+        for batch in model.assess(x, alpha):
             known = classes[start : start + len(batch.best)].to(batch.best.device)
             part = _reduce(batch, batch.sets(thresholds), known)
             if batch.novelty_p is not None:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor
 
 from cautious._base.arrays import Index, Matrix, by_class, collect
 from cautious._base.errors import CautiousError
 from cautious._base.progress import blocks
+from cautious.density.downdate import Downdate
 from cautious.density.kde import KernelDensity
 from cautious.density.leave_out import LeaveOut
 from cautious.density.rows import Rows
@@ -49,10 +51,16 @@ class CalibrationRows:
         return self.traits.classes.numpy()
 
     @property
+    def left_out(self) -> LeaveOut:
+        """`without`, which only the rows of a wrapped classifier's holdout lack."""
+        assert self.without is not None
+        return self.without
+
+    @property
     def holdout(self) -> Rows | None:
         return self.source if isinstance(self.source, Rows) else None
 
-    def rows(self, density: KernelDensity, index: Index) -> Rows:
+    def rows(self, density: KernelDensity, index: Index = slice(None)) -> Rows:
         source = self.source[index]
         return source if isinstance(source, Rows) else density.rows[source]
 
@@ -61,6 +69,24 @@ class CalibrationRows:
         for block in blocks(len(self), density.batch_size, "calibrating"):
             without = None if self.without is None else self.without[block]
             yield block, density.log_density(self.rows(density, block), without)
+
+    def class_log_density(self, density: KernelDensity, number: int) -> Tensor:
+        """(n,) float64 under the class `number` alone."""
+        one_class, without = density.alone(number), self.left_out.of_rows(density.span(number))
+        batches = (
+            [one_class.log_density(self.rows(density, block), without[block])[:, 0]]
+            for block in blocks(len(self), 4 * one_class.batch_size, "rescoring")
+        )
+        return collect(batches, len(self))[0]
+
+    def downdate(
+        self, density: KernelDensity, sample: np.ndarray, only: int | None = None
+    ) -> Downdate:
+        return Downdate(density, sample, self.source, self.left_out, only)
+
+    def skipped(self, density: KernelDensity) -> csr_array:
+        """(n, n_classes): how many rows of each class a row is scored without."""
+        return self.left_out.counts(density.classes, len(density.counts))
 
     def log_totals(self, density: KernelDensity) -> Tensor:
         """(n,) float64: log p̂(x)."""
@@ -100,19 +126,27 @@ def nested_sample(
     return np.concatenate(positions), places < np.repeat(shares, sizes, axis=0).T
 
 
+def training_sample(density: KernelDensity, kin: Kin, size: int, seed: int) -> CalibrationRows:
+    """About so many of the density's rows, with each class at its share."""
+    rate, none = size / len(density.rows), np.zeros_like(density.counts)
+    return CalibrationRows.of_training(kin, nested_sample(density.counts, [rate], none, seed)[0])
+
+
 def measure_floor(density: KernelDensity, kin: Kin, seed: int) -> float:
     """log ε, from a sample of the training rows."""
-    rate, none = FLOOR_ROWS / len(density.rows), np.zeros_like(density.counts)
-    positions, _ = nested_sample(density.counts, [rate], none, seed)
-    return floor_of(CalibrationRows.of_training(kin, positions).log_totals(density))
+    return floor_of(training_sample(density, kin, FLOOR_ROWS, seed).log_totals(density))
 
 
 def floor_of(log_totals: Tensor) -> float:
     """log ε: the 5% quantile of training rows' total densities, each without its kin."""
-    finite = log_totals[log_totals.isfinite()]
-    if not len(finite):
+    check_compared(log_totals)
+    return torch.quantile(log_totals[log_totals.isfinite()], _FLOOR_QUANTILE).item()
+
+
+def check_compared(log_densities: Tensor) -> None:
+    """For (n,) training rows, each scored without its kin."""
+    if not log_densities.isfinite().any():
         raise CautiousError(
             "the training rows are one sample, its copies or one group, so none is left to compare "
             "with. Add distinct rows or groups."
         )
-    return torch.quantile(finite, _FLOOR_QUANTILE).item()

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -20,6 +20,7 @@ class Head(ABC):
     """Features to scores. A head never changes, and knows nothing of labels or thresholds."""
 
     density: KernelDensity | None  # With one, inputs have a novelty and nearest training rows.
+    n_totals: ClassVar[int] = 0  # The columns of a `Scored`'s totals.
 
     @abstractmethod
     def read(self, x: Any, block: slice) -> Any:
@@ -47,6 +48,10 @@ class Head(ABC):
             for block, batch in self.batches(x, "calibrating")
         )
         return RowScores.collect(parts, len(classes))
+
+    def probabilities(self, evidence: Tensor) -> Tensor:
+        """(n, n_classes) from a `Scored`'s evidence."""
+        return evidence
 
     def output(self, result: Tensor, x: Any) -> Any:
         """A result in the form that suits the input `x`."""

@@ -1,54 +1,54 @@
 """The head of "Cautious Deep Learning": a Gaussian KDE for each class."""
 
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
+import torch
 from torch import Tensor
 
-from cautious._base.arrays import Matrix, take
 from cautious.conformal.calibration import RowScores, Scored
-from cautious.conformal.scores import contrast
+from cautious.conformal.scores import contrast, log_add
 from cautious.density.kde import KernelDensity
 from cautious.heads.calibration_rows import CalibrationRows
-from cautious.heads.head import Head
-
-CONFORMITIES = ("contrast", "density")
+from cautious.heads.density_head import DensityHead
 
 
 @dataclass(frozen=True, eq=False)
-class KdeHead(Head):
+class KdeHead(DensityHead):
+    """The evidence is the log density. The one total, log p̂(x), is also the familiarity."""
+
     density: KernelDensity
     conformity: str
     log_floor: float  # log ε
-
-    def read(self, x: Matrix, block: slice) -> Tensor:
-        return take(x, block, self.density.device)
-
-    def batch_size(self, x: Any) -> int:
-        return self.density.batch_size
+    n_totals = 1
 
     def score(self, batch: Tensor) -> Scored:
         return self._scored(self.density.log_density(self.density.space.encode(batch)))
 
-    def honest_scores(
-        self, x: Any, classes: np.ndarray, held: CalibrationRows | None = None
-    ) -> RowScores:
-        """With `held`, which has the rows themselves, `x` is not read."""
-        if held is None:
-            return super().honest_scores(x, classes)
+    def held_scores(self, held: CalibrationRows) -> RowScores:
         parts = (
-            RowScores.of(self._scored(log_density), classes[block])
+            RowScores.of(self._scored(log_density), held.classes[block])
             for block, log_density in held.log_densities(self.density)
         )
         return RowScores.collect(parts, len(held))
 
     def rescored(self, rows: RowScores) -> RowScores:
-        """With the scores that follow from the rows' densities under this head."""
-        return rows.replace(scores=self._scored(rows.own[:, None], rows.log_total).scores[:, 0])
+        scored = self._scored(rows.own[:, None], rows.totals[:, 0])
+        return rows.replace(scores=scored.scores[:, 0], familiarity=rows.totals[:, 0].clone())
+
+    def one_class(self, held: CalibrationRows, number: int) -> tuple[Tensor, Tensor]:
+        log_density = held.class_log_density(self.density, number)
+        return log_density, log_density[:, None]
+
+    def added(self, totals: Tensor, more: Tensor) -> Tensor:
+        return log_add(totals, more)
+
+    def subtracted(self, totals: Tensor, gone: Tensor) -> tuple[Tensor, Tensor]:
+        share = (gone - totals).exp()
+        return totals + (-share).log1p(), ~torch.lt(share[:, 0], 0.5)
 
     def _scored(self, log_density: Tensor, log_total: Tensor | None = None) -> Scored:
         log_total = log_density.logsumexp(1) if log_total is None else log_total
-        if self.conformity == "density":
-            return Scored(log_density, log_density, log_total)
-        return Scored(log_density, contrast(log_density, log_total, self.log_floor), log_total)
+        scores = log_density
+        if self.conformity == "contrast":
+            scores = contrast(log_density, log_total, self.log_floor)
+        return Scored(log_density, scores, log_total, log_total[:, None])

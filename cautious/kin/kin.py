@@ -190,10 +190,10 @@ class Kin:
         limit = limits.strict_limits(self.whitening, np.array([len(rows)]), self._reach).item()
         yield from search.across_classes(asked, rows, limit, self._device)
 
-    def copies(self) -> np.ndarray:
+    def copies(self, suspects: np.ndarray | None = None) -> np.ndarray:
         """(n,) float64: how many copies each row has outside its group, under any label.
 
-        A large class is counted on a sample.
+        A large class is counted on a sample. `suspects`, (n,) bool, are the rows that can have any.
         """
         classes, groups, contents = self.rows.classes, self.rows.groups, self.rows.traits.contents
         if self.whitening is None:
@@ -204,8 +204,9 @@ class Kin:
         sample = self._of_each_class(_COUNTED_ROWS)
         counted, counts = self if len(sample) == len(self) else self[sample], np.zeros(len(self))
         stands_for = (self.rows.counts / counted.rows.counts.clip(1))[classes]
-        for asking, found, _ in counted.pairs(self, loose=False):
-            found = sample[found]
+        asked = np.arange(len(self)) if suspects is None else np.flatnonzero(suspects)
+        for asking, found, _ in counted.pairs(self[asked], loose=False) if len(asked) else ():
+            asking, found = asked[asking], sample[found]
             others = (asking != found) & ~same_group(groups[asking], groups[found])
             np.add.at(counts, asking[others], stands_for[found[others]])
         return counts
@@ -238,7 +239,7 @@ class Kin:
             asking, copies = self.probe(_SHOOT_PROBE_ROWS), close if everywhere else strict
             shoots = limits.in_shoots(self.whitening, self.rows, rows, asking, copies)
         if shoots:
-            loose = np.minimum(close, limits.loose_limit(self.whitening))
+            loose = np.minimum(close, limits.loose_limit(self.whitening, found=True))
             return replace(self, copy_limits=close, kin_limits=loose, shoots=True)
         copy_limits = np.minimum(limits.unit_limits(strict, self._reach), lowered)
         return replace(self, copy_limits=copy_limits, kin_limits=close)

@@ -16,7 +16,8 @@ _CLEAN = 0.73, 0.85  # Elsewhere it is 4 σ, but within these.
 # How many independent rows a row may take for its copies: in any data, and where copies abound.
 _CHANCE = 0.02, 1.0
 _HIGHEST = 0.97  # Directions in int8 resolve no more.
-_LOOSE = 4, 0.33  # For the photos of one shoot: in σ, and at least.
+# For the photos of one shoot, in σ: to test for shoots, and to leave them out once they are found.
+_LOOSE, _LOWEST_LOOSE = (4, 3), 0.33
 _MAX_SPREADS = 0.16, 0.3  # Between and within classes. With more, look-alikes are natural.
 _ABOUNDING = 0.2, 0.5  # Copies abound where such a share of all rows, or of a class, has one.
 _PEAK = 0.7  # Copies lie within this share of the limit on average; mere neighbours crowd its edge.
@@ -43,8 +44,8 @@ def unit_limits(strict: np.ndarray, reach: float | None) -> np.ndarray:
     return np.minimum((1 + strict) / 2, _HIGHEST if reach is None else 1 - reach).clip(strict)
 
 
-def loose_limit(whitening: Whitening) -> float:
-    return max(_LOOSE[0] * whitening.spread, _LOOSE[1])
+def loose_limit(whitening: Whitening, found: bool = False) -> float:
+    return max(_LOOSE[found] * whitening.spread, _LOWEST_LOOSE)
 
 
 def lowered(

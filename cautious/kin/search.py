@@ -7,12 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cautious._base.arrays import by_class, spread_out
 from cautious._base.progress import blocks
 from cautious.density.rows import products
 from cautious.kin.sketches import UNIT, Sketches
 
 _BLOCK_QUERIES = 512
 _BLOCK_VALUES = 1 << 20
+# From so many pairs on, a query meets only the rows of the few cells that are nearest to it.
+_MANY_PAIRS, _CELLS, _PROBED_CELLS = 10**10, 256, 16
 _ROUNDING = 0.02  # Of a cosine between int8 directions, at the very most.
 
 
@@ -42,11 +45,11 @@ def across_classes(
 
     A misfiled row is far from the mean of its label, so the nearer of the two means sets the scale.
     """
-    directions, distances = queries.bearings
+    distances = queries.bearings[1]
     reach = 2 * (1 - limit) * queries.traits.lengths.square()
     # A row within a query's reach lies in a cone around it, which one product can test.
     cones = (1 - reach / distances.square()).clamp(min=limit**2).sqrt().numpy() - _ROUNDING
-    for pairs in _above(queries, rows, directions, rows.bearings[0], cones, False, device):
+    for pairs in _in_cones(queries, rows, cones, device):
         for block in blocks(len(pairs.rows), 16_384):
             asking, found = pairs.queries[block], pairs.rows[block]
             gaps = (queries.points(asking) - rows.points(found)).square().sum(1)
@@ -71,6 +74,27 @@ def equal(queries: Sketches, rows: Sketches) -> Iterator[Pairs]:
         yield Pairs(np.repeat(asking[part], sizes), order[places], np.ones(len(places)))
 
 
+def _in_cones(
+    queries: Sketches, rows: Sketches, cones: np.ndarray, device: torch.device
+) -> Iterator[Pairs]:
+    """Pairs of two classes whose bearings' cosine is over the query's limit in `cones`."""
+    left, right = queries.bearings[0], rows.bearings[0]
+    if len(queries) * len(rows) < _MANY_PAIRS or device.type == "cuda":
+        yield from _above(queries, rows, left, right, cones, False, device)
+        return
+    centres = right[spread_out(len(rows), _CELLS)]
+    probed, cells = (
+        torch.cat([products(part, centres).topk(count).indices for part in side.split(8192)])
+        for side, count in ((left, _PROBED_CELLS), (right, 1))
+    )
+    members = (by_class(side.numpy().ravel(), len(centres)) for side in (probed, cells))
+    for places, own in zip(*members, strict=True):
+        if len(asking := places // _PROBED_CELLS) and len(own):
+            sides = queries[asking], rows[own], left[asking], right[own]
+            for pairs in _above(*sides, cones[asking], False, device):
+                yield Pairs(asking[pairs.queries], own[pairs.rows], pairs.cosines)
+
+
 def _above(
     queries: Sketches,
     rows: Sketches,
@@ -88,7 +112,8 @@ def _above(
     row_classes = rows.classes if rows.order is None else rows.classes[row_order]
     theirs = torch.from_numpy(row_classes).to(device, torch.int32)
     scale = 8 if device.type == "cuda" else 1
-    for block in blocks(len(queries), scale * _BLOCK_QUERIES):
+    most = _BLOCK_QUERIES if same_class else max(_BLOCK_QUERIES, _BLOCK_VALUES // max(1, len(rows)))
+    for block in blocks(len(queries), scale * most):
         asking = query_order[block]
         classes, directions = queries.classes[asking], left[asking].to(device)
         own = torch.from_numpy(classes).to(theirs)

@@ -49,12 +49,10 @@ class Whitening:
     def fit(cls, sample: Rows, classes: Tensor, rng: np.random.Generator) -> "Whitening | None":
         """For a sample that is sorted by `classes`. None if it varies in too few directions."""
         classes = classes.unique(return_inverse=True)[1].to(sample.values.device)
-        points = (
-            sample.values.to(sample.float_dtype) * sample.scales.to(sample.float_dtype)[:, None]
-        )
+        points = sample.points()
         for part in points.split(classes.bincount().tolist()):
             part -= part.mean(0)
-        wide, (n, width) = sample.values.dtype != torch.int8, points.shape
+        wide, (n, width) = sample.wide, points.shape
         if not (largest := points.abs().max().item()):
             return None
         scales = points.new_full([width], largest)

@@ -1,6 +1,6 @@
-"""A KDE model with one class more or fewer, from that class's rows alone.
+"""A model with one class more or fewer, from that class's rows alone.
 
-Under an exact density no other class's log density moves, so only totals and ranks need mending.
+Under an exact density no other class's evidence moves, so only totals and ranks need mending.
 """
 
 from dataclasses import replace
@@ -11,27 +11,25 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from cautious._base.arrays import collect, spread_out, take
+from cautious._base.arrays import spread_out, take
 from cautious._base.devices import CPU
 from cautious._base.errors import CautiousError
 from cautious._base.inputs import count_rows
 from cautious._base.labels import as_labels, class_numbers
-from cautious._base.progress import blocks
 from cautious.conformal.calibration import RowScores, Units
 from cautious.conformal.levels import by_label
-from cautious.conformal.scores import log_add
 from cautious.density.data_kind import usual_lengths
-from cautious.density.kde import KernelDensity
 from cautious.density.leave_out import LeaveOut
 from cautious.density.rows import Rows, Space
 from cautious.features.spec import check_untrained
 from cautious.heads.calibration_rows import CalibrationRows, nested_sample
-from cautious.heads.kde import KdeHead
+from cautious.heads.density_head import DensityHead
+from cautious.heads.fused import FusedHead
 from cautious.kin.kin import Kin
 from cautious.kin.links import leave_out
 from cautious.kin.sketches import Traits
 from cautious.model.explain import Paths
-from cautious.model.kde import fewest_scored, on_holdout, parts_of
+from cautious.model.kde import fewest_scored, fit_head, on_holdout, parts_of
 from cautious.model.model import Model
 from cautious.model.schema import Labelled
 from cautious.model.units import announce_shoots, units_of
@@ -80,7 +78,7 @@ def add_class(
         source = space.encode(more.x)
         asked = new.among(None, np.full(len(more), len(old.counts)), more.groups, source)
     without = _inserted(
-        _without(held),
+        held.left_out,
         leave_out(new, new.holding(held.traits)),
         leave_out(kin, asked),
         leave_out(new, asked, positions),
@@ -102,12 +100,13 @@ def add_class(
     else:
         sources = np.concatenate([held.source + len(rows) * (held.source >= at), source])
     both = CalibrationRows(traits, sources, replace(without, classes=traits.classes.numpy()))
-    head = replace(head, density=replace(old, space=space).with_class(number, rows, data.ids))
+    head = head.with_class(replace(old, space=space).with_class(number, rows, data.ids), number)
     earlier, added = both[: len(held)], both[len(held) :]
-    scores = _gaining(model.calibration.rows, earlier, head.density, number)
-    scores = RowScores.concat(
-        [_mended(head, earlier, scores), head.honest_scores(None, added.classes, added)]
-    )
+    if old.truncation:  # Classes compete for a row's neighbours.
+        scores = head.held_scores(both)
+    else:
+        scores = _gaining(model.calibration.rows, earlier, head, number)
+        scores = RowScores.concat([scores, head.held_scores(added)])
     units = Units.concat([model.calibration.units, units_of(asked, pooled)])
     left_out = tuple(other for other in model.notes.left_out_classes if other != label)
     model = model.with_notes(paths=all_paths, left_out_classes=left_out)
@@ -121,28 +120,25 @@ def remove_class(model: Model, label: Any) -> Model:
     if number is None or len(model.classes) == 1:
         raise CautiousError(f"{label!r} is the model's only class; add another first.")
     kept, staying = np.arange(len(model.classes)) != number, held.classes != number
-    held, scores = held[staying], model.calibration.rows[staying]
-    gone = _log_density(held, old, number)
-    scores = scores.replace(
-        classes=scores.classes - (scores.classes > number).long(),
-        best=scores.best - (scores.best > number).long(),
-        log_total=scores.log_total + (-(gone - scores.log_total).exp()).log1p(),
-    )
+    before = held[staying]
     rows, order = np.repeat(kept, old.counts), np.flatnonzero(kept)
-    traits = kin.holding(held.traits).renumbered(order).rows.traits
-    source = held.source if isinstance(held.source, Rows) else rows.cumsum()[held.source] - 1
-    without = replace(_without(held).of_rows(np.flatnonzero(rows)), classes=traits.classes.numpy())
-    held, head = CalibrationRows(traits, source, without), replace(head, density=old.only(kept))
-    # A row that had the class among its best two must be scored again.
-    scores = _mended(head, held, scores, gone >= scores.second - _SLACK)
+    traits = kin.holding(before.traits).renumbered(order).rows.traits
+    source = before.source if isinstance(before.source, Rows) else rows.cumsum()[before.source] - 1
+    without = replace(before.left_out.of_rows(np.flatnonzero(rows)), classes=traits.classes.numpy())
+    held, kin = CalibrationRows(traits, source, without), kin[rows].renumbered(order)
+    if (smaller := head.only(kept)) is None or old.truncation:
+        smaller = smaller or fit_head(old.only(kept), kin, model.settings)
+        scores = smaller.held_scores(held)
+    else:
+        scores, stale = _losing(model.calibration.rows[staying], before, head, number)
+        if stale.any():
+            scores = scores.updated(stale, smaller.held_scores(held[stale.numpy(force=True)]))
     left_out = (*model.notes.left_out_classes, *model.classes[~kept].tolist())
     model, units = model.with_notes(left_out_classes=left_out), model.calibration.units[staying]
-    return _changed(
-        model, head, kin[rows].renumbered(order), held, scores, units, model.classes[kept]
-    )
+    return _changed(model, smaller, kin, held, scores, units, model.classes[kept])
 
 
-def _ready(model: Model) -> tuple[Model, KdeHead, Kin, CalibrationRows]:
+def _ready(model: Model) -> tuple[Model, DensityHead, Kin, CalibrationRows]:
     """The model and its parts. If its kin was never looked for, it is calibrated anew with it."""
     head, kin = parts_of(model)
     held = model.held
@@ -155,23 +151,26 @@ def _ready(model: Model) -> tuple[Model, KdeHead, Kin, CalibrationRows]:
     else:
         units = units_of(kin[held.source], model.calibration.units.pooled.numpy())
         held = CalibrationRows.of_training(kin, held.source)
-        scores = head.honest_scores(None, held.classes, held)
+        scores = head.held_scores(held)
     calibration = replace(model.calibration, rows=scores, units=units)
     return replace(model, calibration=calibration, kin=kin, held=held), head, kin, held
 
 
 def _changed(
     model: Model,
-    head: KdeHead,
+    head: DensityHead,
     kin: Kin,
     held: CalibrationRows,
     scores: RowScores,
     units: Units,
     labels: np.ndarray,
 ) -> Model:
+    """The scores are worked out here, from the rows' evidence and totals."""
+    if isinstance(head, FusedHead) and held.holdout is None:
+        head = head.regated(scores[units.pooled])
     grouped = kin.shoots or bool(units.groups.any())
     calibration = replace(
-        model.calibration, rows=scores, units=units, labels=labels, grouped=grouped
+        model.calibration, rows=head.rescored(scores), units=units, labels=labels, grouped=grouped
     )
     return replace(model, head=head, calibration=calibration, kin=kin, held=held).checked()
 
@@ -225,11 +224,6 @@ def _widened(space: Space, data: Labelled) -> Space:
     return replace(space, lengths=(min(shortest, space.lengths[0]), max(longest, space.lengths[1])))
 
 
-def _without(held: CalibrationRows) -> LeaveOut:
-    assert held.without is not None
-    return held.without
-
-
 def _inserted(
     old: LeaveOut, old_to_new: LeaveOut, new_to_old: LeaveOut, new: LeaveOut, at: int
 ) -> LeaveOut:
@@ -249,40 +243,29 @@ def _inserted(
     )
 
 
-def _gaining(
-    old: RowScores, held: CalibrationRows, density: KernelDensity, number: int
-) -> RowScores:
-    """`held` and `density` already have the new class `number`."""
-    new = _log_density(held, density, number)
+def _gaining(old: RowScores, held: CalibrationRows, head: DensityHead, number: int) -> RowScores:
+    """All but the scores. `held` and `head` already have the new class `number`."""
+    new, totals = head.one_class(held, number)
     return old.replace(
         classes=held.traits.classes.to(old.classes.device),
         best=torch.where(new > old.top, number, old.best + (old.best >= number)),
         top=old.top.maximum(new),
         second=old.second.maximum(old.top.minimum(new)),
-        log_total=log_add(old.log_total, new),
+        totals=head.added(old.totals, totals),
     )
 
 
-def _log_density(held: CalibrationRows, density: KernelDensity, number: int) -> Tensor:
-    """(n,) float64 under the class `number` alone."""
-    one_class, without = density.alone(number), _without(held).of_rows(density.span(number))
-    batches = (
-        [one_class.log_density(held.rows(density, block), without[block])[:, 0]]
-        for block in blocks(len(held), 4 * one_class.batch_size, "rescoring")
+def _losing(
+    old: RowScores, held: CalibrationRows, head: DensityHead, number: int
+) -> tuple[RowScores, Tensor]:
+    """All but the scores, and (n,) bool: the rows to which the class `number` mattered so much that
+    they must be scored again. `held` and `head` still have it.
+    """
+    gone, totals = head.one_class(held, number)
+    totals, stale = head.subtracted(old.totals, totals)
+    rows = old.replace(
+        classes=old.classes - (old.classes > number).long(),
+        best=old.best - (old.best > number).long(),
+        totals=totals,
     )
-    return collect(batches, len(held))[0]
-
-
-def _mended(
-    head: KdeHead, held: CalibrationRows, scores: RowScores, stale: Tensor | None = None
-) -> RowScores:
-    """Scores from the new totals, with `stale` rows, (n,) bool, scored again."""
-    if head.density.truncation:  # Classes compete for a row's neighbours.
-        return head.honest_scores(None, held.classes, held)
-    scores = head.rescored(scores)
-    if stale is None or not stale.any():
-        return scores
-    again = held[stale.numpy(force=True)]
-    fresh = head.honest_scores(None, again.classes, again)
-    columns = zip(scores.tensors().values(), fresh.tensors().values(), strict=True)
-    return RowScores(*(old.masked_scatter(stale, new) for old, new in columns))
+    return rows, stale | (gone >= old.second - _SLACK)

@@ -20,6 +20,8 @@ from cautious.conformal.calibration import Calibration, RowScores, Units
 from cautious.density.data_kind import DataKind
 from cautious.density.kde import KernelDensity
 from cautious.features.spec import BackboneSpec
+from cautious.heads.density_head import DensityHead
+from cautious.heads.fused import FusedHead
 from cautious.heads.head import Head
 from cautious.heads.kde import KdeHead
 from cautious.heads.precomputed import KINDS, PrecomputedHead
@@ -28,12 +30,13 @@ from cautious.heads.wrapped import Classifier, WrappedHead
 from cautious.model import file_v1
 from cautious.model.explain import Paths
 from cautious.model.file_density import pack_density, unpack_density
+from cautious.model.file_fused import pack_fused, unpack_fused
 from cautious.model.file_kin import pack_held, pack_kin, unpack_held, unpack_kin
 from cautious.model.model import Model, Notes
 from cautious.model.schema import Schema
 from cautious.model.settings import KdeSettings, Policy, Settings, WrapperSettings
 
-VERSION = 2
+VERSION = 3
 _NOTES: dict[str, Any] = {
     "class_names": dict,
     "left_out_classes": list,
@@ -69,7 +72,7 @@ def save(
     if isinstance(model.policy.alpha, Mapping):  # As pairs, because JSON's keys are always text.
         policy["alpha"] = [[plain(key), float(value)] for key, value in model.policy.alpha.items()]
     contents = {
-        "type": "kde" if isinstance(model.head, KdeHead) else "wrapper",
+        "type": "kde" if isinstance(model.head, DensityHead) else "wrapper",
         "subclass": subclass and asdict(subclass),
         "settings": _plain_fields(model.settings, "device", "classes"),
         "policy": policy,
@@ -100,6 +103,8 @@ def load(path: Path, device: str = "auto") -> tuple[Model, Subclass | None]:
     with tensor_file.reading(path, "model", VERSION, remedy) as (contents, tensors):
         if "fitted" in contents:
             file_v1.migrate(contents, tensors)
+        if "calibration.log_total" in tensors:
+            _migrate_v2(contents, tensors)
         expect(np.dtype(contents["classes_dtype"]).itemsize <= 8, "its labels are too wide")
         labels = np.array(contents["classes"], dtype=contents["classes_dtype"])
         expect(np.unique(labels).shape == labels.shape, "its classes are off")
@@ -123,8 +128,9 @@ def load(path: Path, device: str = "auto") -> tuple[Model, Subclass | None]:
             held = unpack_held(tensors, density, kin)
             expect(held.traits.classes.equal(rows.classes), "its calibration is off")
         head = _unpack_head(contents, tensors, settings, labels, density)
+        expect(rows.totals.shape[1] == head.n_totals, "its calibration is off")
         calibration = Calibration(
-            rows.to(place if isinstance(head, KdeHead) else CPU),
+            rows.to(place if isinstance(head, DensityHead) else CPU),
             units,
             labels,
             int(contents["tie_seed"]),
@@ -148,6 +154,12 @@ def plain(value: Any) -> Any:
 def _plain_fields(record: Any, *left_out: str) -> dict[str, Any]:
     names = (field.name for field in fields(record) if field.name not in left_out)
     return {name: plain(getattr(record, name)) for name in names}
+
+
+def _migrate_v2(contents: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """In place. The KDE's one total was also every head's familiarity."""
+    log_total = tensors["calibration.familiarity"] = tensors.pop("calibration.log_total")
+    tensors["calibration.totals"] = log_total[:, None][:, : int(contents["type"] == "kde")]
 
 
 def _unpack_settings(contents: dict[str, Any], labels: np.ndarray, device: str) -> Settings:
@@ -188,6 +200,8 @@ def _unpack_notes(notes: dict[str, Any], tensors: dict[str, Tensor]) -> Notes:
 def _pack_head(head: Head, tensors: dict[str, Tensor]) -> dict[str, Any]:
     if isinstance(head, PrecomputedHead):
         return {"outputs": head.kind}
+    if isinstance(head, FusedHead):
+        return {"fused": pack_fused(head, tensors), "density": pack_density(head.density, tensors)}
     assert isinstance(head, KdeHead | WrappedHead)
     contents: dict[str, Any] = {"log_floor": head.log_floor}
     if isinstance(head, WrappedHead):
@@ -207,6 +221,8 @@ def _unpack_head(
     if not isinstance(settings, WrapperSettings):
         expect(density, "it has no density")
         assert density is not None
+        if settings.conformity == "fused":
+            return unpack_fused(contents["fused"], tensors, density)
         return KdeHead(density, settings.conformity, float(contents["log_floor"]))
     if "probe" in contents:
         probe = _unpack_probe(contents["probe"], tensors, labels)

@@ -1,4 +1,4 @@
-"""Version 1 of the model file, brought to the current layout with the same sets."""
+"""Version 1 of the model file, brought to the layout of version 2 with the same sets."""
 
 from typing import Any
 

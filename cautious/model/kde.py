@@ -1,17 +1,15 @@
-"""Making a model with a KDE head, and setting its thresholds."""
+"""Making a model whose head learns from a density, and setting its thresholds."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from cautious._base.devices import scoring_device
 from cautious._base.errors import CautiousError, listing, warn
 from cautious._base.labels import class_numbers, known_numbers
 from cautious.conformal.calibration import Calibration, RowScores, Units
-from cautious.conformal.levels import check_sizes, class_alphas
-from cautious.conformal.ranks import rows_needed
+from cautious.conformal.levels import check_sizes, class_alphas, fewest_rows
 from cautious.density.data_kind import decide_kind
 from cautious.density.index import import_faiss
 from cautious.density.kde import KernelDensity
@@ -25,6 +23,8 @@ from cautious.heads.calibration_rows import (
     nested_sample,
 )
 from cautious.heads.density_fit import fit_density
+from cautious.heads.density_head import DensityHead
+from cautious.heads.fused_fit import fit_fused
 from cautious.heads.kde import KdeHead
 from cautious.kin.findings import describe
 from cautious.kin.kin import Kin
@@ -32,7 +32,7 @@ from cautious.kin.links import leave_out
 from cautious.model.explain import Paths
 from cautious.model.model import Model, Notes
 from cautious.model.schema import Labelled, Schema
-from cautious.model.settings import KdeSettings, Policy, check_unchanged
+from cautious.model.settings import KdeSettings, Policy, Settings, check_unchanged
 from cautious.model.units import announce_shoots, units_of, warn_of_missing_groups
 
 _POOL_ROWS = 10_000  # Leave-one-out scores this many rows across the classes,
@@ -59,9 +59,7 @@ def fit(
     schema, data = replace(schema, kind=kind), data.without_blanks(kind)
     check_untrained(None if holdout else x)
     held = _read_holdout(schema, (), *holdout) if holdout else None
-    kept = _large_enough(
-        labels, known_numbers(labels, (data if held is None else held).labels), settings, policy
-    )
+    kept = _large_enough(labels, data, held, settings, policy)
     notes, labels = replace(notes, left_out_classes=tuple(labels[~kept].tolist())), labels[kept]
     data = data.where(class_numbers(labels, data.labels) >= 0)
     classes = known_numbers(labels, data.labels)
@@ -78,12 +76,12 @@ def fit(
         seed=settings.random_state,
     )
     announce_shoots(kin)
-    head, seed = KdeHead(density.renamed(data.ids), settings.conformity, 0.0), settings.random_state
+    density, seed = density.renamed(data.ids), settings.random_state
     if held is None:
-        head, rows, scores, units = _leave_one_out(head, kin, labels, policy, seed)
+        head, rows, scores, units = _leave_one_out(density, kin, labels, settings, policy)
     else:
         warn_of_missing_groups(kin, held.groups)
-        head = replace(head, log_floor=measure_floor(density, kin, seed))
+        head = fit_head(density, kin, settings)
         rows, scores, units = _held_out(head, kin, labels, held)
     calibration, notes = (
         Calibration.of(scores, units, labels, seed, kin.shoots),
@@ -99,11 +97,14 @@ def calibrate(model: Model, settings: KdeSettings, x: Any, y: Any, groups: Any =
     head, kin = parts_of(model)
     warn_of_missing_groups(kin, held.groups)
     labels = model.classes
-    kept = _large_enough(labels, known_numbers(labels, held.labels), settings, model.policy)
-    head = replace(head, conformity=settings.conformity)
+    kept = _large_enough(labels, held, held, settings, model.policy)
     if not kept.all():
         kin = kin[np.repeat(kept, head.density.counts)].renumbered(np.flatnonzero(kept))
-        head = replace(head, density=head.density.only(kept))
+        head = head.only(kept) or fit_head(head.density.only(kept), kin, model.settings)
+    if isinstance(head, KdeHead) and settings.conformity != "fused":
+        head = replace(head, conformity=settings.conformity)
+    elif settings.conformity != model.settings.conformity:
+        head = fit_head(head.density, kin, settings)
     rows, scores, units = _held_out(head, kin, labels[kept], held)
     calibration = Calibration.of(scores, units, labels[kept], settings.random_state, kin.shoots)
     left_out = (*model.notes.left_out_classes, *labels[~kept].tolist())
@@ -113,8 +114,15 @@ def calibrate(model: Model, settings: KdeSettings, x: Any, y: Any, groups: Any =
     return model.with_notes(left_out_classes=left_out, caveat=None).checked()
 
 
-def parts_of(model: Model) -> tuple[KdeHead, Kin]:
-    if not isinstance(model.head, KdeHead):
+def fit_head(density: KernelDensity, kin: Kin, settings: Settings) -> DensityHead:
+    """From the training rows alone, so that a holdout's guarantee is exact."""
+    if settings.conformity == "fused":
+        return fit_fused(density, kin, settings.random_state)
+    return KdeHead(density, settings.conformity, measure_floor(density, kin, settings.random_state))
+
+
+def parts_of(model: Model) -> tuple[DensityHead, Kin]:
+    if not isinstance(model.head, DensityHead):
         raise CautiousError(
             "a wrapped classifier's classes are fixed when it is trained; fit it again, or use "
             "CautiousClassifier (calibrate without --probe), whose classes can change."
@@ -137,21 +145,20 @@ def completed(kin: Kin, density: KernelDensity) -> Kin:
 
 def fewest_scored(labels: np.ndarray, policy: Policy) -> np.ndarray:
     """(n_classes,) int64: how many rows of each class leave-one-out scores, if it has them."""
-    alphas = class_alphas(policy.alpha, labels, policy.per_class).tolist()
-    needed = np.array([5 * rows_needed(alpha) for alpha in alphas])
+    needed = 5 * fewest_rows(class_alphas(policy.alpha, labels, policy.per_class))
     return np.maximum(needed, max(_CLASS_ROWS, _POOL_ROWS // len(labels)))
 
 
 def on_holdout(
-    head: KdeHead, kin: Kin, rows: Rows, classes: np.ndarray, groups: np.ndarray
+    head: DensityHead, kin: Kin, rows: Rows, classes: np.ndarray, groups: np.ndarray
 ) -> tuple[CalibrationRows, RowScores, Units]:
     queries = kin.among(None, classes, groups, rows)
     held = CalibrationRows(queries.rows.traits, rows, leave_out(kin, queries))
-    return held, head.honest_scores(None, classes, held), units_of(queries)
+    return held, head.held_scores(held), units_of(queries)
 
 
 def _held_out(
-    head: KdeHead, kin: Kin, labels: np.ndarray, data: Labelled
+    head: DensityHead, kin: Kin, labels: np.ndarray, data: Labelled
 ) -> tuple[CalibrationRows, RowScores, Units]:
     """Rows of other classes than `labels` are passed over."""
     classes = class_numbers(labels, data.labels)
@@ -161,17 +168,24 @@ def _held_out(
 
 
 def _leave_one_out(
-    head: KdeHead, kin: Kin, labels: np.ndarray, policy: Policy, seed: int
-) -> tuple[KdeHead, CalibrationRows, RowScores, Units]:
-    """Scores a seeded sample of each class. The head gets its ε from the same pass."""
-    rates = [_POOL_ROWS / len(kin), FLOOR_ROWS / len(kin)]
+    density: KernelDensity, kin: Kin, labels: np.ndarray, settings: KdeSettings, policy: Policy
+) -> tuple[DensityHead, CalibrationRows, RowScores, Units]:
+    """Scores a seeded sample of each class. The head gets its ε or its gate from the same pass."""
+    rates, seed = [_POOL_ROWS / len(kin), FLOOR_ROWS / len(kin)], settings.random_state
     positions, (pooled, floor) = nested_sample(
-        head.density.counts, rates, fewest_scored(labels, policy), seed
+        density.counts, rates, fewest_scored(labels, policy), seed
     )
     held = CalibrationRows.of_training(kin, positions)
-    scores = head.honest_scores(None, held.classes, held)
-    head = replace(head, log_floor=floor_of(scores.log_total[torch.from_numpy(floor)]))
-    return head, held, head.rescored(scores), units_of(kin[positions], pooled)
+    head: DensityHead
+    if settings.conformity == "fused":
+        head = fit_fused(density, kin, seed)
+        scores = head.held_scores(held)
+        head = head.regated(scores[pooled])
+    else:
+        head = KdeHead(density, settings.conformity, 0.0)
+        scores = head.held_scores(held)
+        head = replace(head, log_floor=floor_of(scores[floor].familiarity))
+    return head, held, head.rescored(scores), units_of(kin[positions], pooled, held.without)
 
 
 def _read_holdout(
@@ -184,21 +198,27 @@ def _read_holdout(
 
 
 def _large_enough(
-    labels: np.ndarray, classes: np.ndarray, settings: KdeSettings, policy: Policy
+    labels: np.ndarray,
+    data: Labelled,
+    holdout: Labelled | None,
+    settings: KdeSettings,
+    policy: Policy,
 ) -> np.ndarray:
-    """(n_classes,) bool: the classes that `min_class_size` keeps, given the calibration rows'.
+    """(n_classes,) bool: the classes that `min_class_size` keeps, by their calibration rows.
 
-    It fails before any long work if one of them is too small for α.
+    It fails before any long work if even all of them together are too few for α.
     """
+    classes = known_numbers(labels, (data if holdout is None else holdout).labels)
     counts, fewest = np.bincount(classes, minlength=len(labels)), settings.min_class_size
+    rows = f"{fewest} rows" + ("" if holdout is None else " in the holdout or val split")
     if not (kept := counts >= fewest).any():
-        raise CautiousError(f"no class has {fewest} calibration rows; lower --min-class-size.")
+        raise CautiousError(
+            f"no class has {rows}, since the largest has {counts.max():,}; lower --min-class-size, "
+            "or drop it to let small classes share a threshold."
+        )
     if not kept.all():
         names = listing(map(repr, labels[~kept].tolist()))
-        warn(f"left out for having fewer than {fewest} calibration rows: {names}.")
+        warn(f"left out for having fewer than {rows}: {names}.")
     alphas = class_alphas(policy.alpha, labels[kept], policy.per_class)
-    if policy.per_class:
-        check_sizes(labels[kept], alphas, counts[kept])
-    else:
-        check_sizes(None, alphas[:1], counts[kept].sum(keepdims=True))
+    check_sizes(None, alphas.max(keepdims=True), counts[kept].sum(keepdims=True))
     return kept

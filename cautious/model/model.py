@@ -17,6 +17,7 @@ from cautious.conformal.assessment import Assessment
 from cautious.conformal.calibration import Calibration
 from cautious.conformal.levels import Alpha
 from cautious.conformal.rejection import Budget, Selector
+from cautious.conformal.strata import Strata
 from cautious.conformal.tie_breaks import TieBreaks
 from cautious.density.kde import KernelDensity
 from cautious.heads.calibration_rows import CalibrationRows
@@ -83,10 +84,12 @@ class Model:
 
     def thresholds(self, alpha: Alpha | None = None) -> Tensor:
         """(n_classes,) float64 at `alpha`, by default the policy's."""
+        return self.strata(alpha).thresholds()
+
+    def strata(self, alpha: Alpha | None = None) -> Strata:
+        """Which rows each class is ranked among at `alpha`, and so which promise it has."""
         policy = self.policy
-        return self.calibration.thresholds(
-            policy.alpha if alpha is None else alpha, policy.per_class
-        )
+        return self.calibration.strata(policy.alpha if alpha is None else alpha, policy.per_class)
 
     def selector(self, budget: Budget | None = None) -> Selector | None:
         """How this model spends `budget`, or else its policy's, if there is one."""
@@ -113,9 +116,11 @@ class Model:
         checked = self.schema.check(x)
         return as_rows(x) if isinstance(self.head, WrappedHead) else checked
 
-    def assess(self, x: Any, ties: TieBreaks | None = None) -> Iterator[Assessment]:
+    def assess(
+        self, x: Any, alpha: Alpha | None = None, ties: TieBreaks | None = None
+    ) -> Iterator[Assessment]:
         """`x` a batch at a time, for any number of results from one scoring pass."""
-        rows, breaks, policy = self.rows(x), ties or self.tie_breaks(), self.policy
+        rows, breaks, strata = self.rows(x), ties or self.tie_breaks(), self.strata(alpha)
 
         def draw(batch: Any) -> Tensor:
             return breaks.draw(breaks.hashes(batch))
@@ -124,8 +129,8 @@ class Model:
             Assessment(
                 self.head.score(batch),
                 self.calibration,
-                policy.per_class,
-                policy.novelty_level,
+                strata,
+                self.policy.novelty_level,
                 cache(partial(draw, batch)),
             )
             for _, batch in self.head.batches(rows, "scoring")
@@ -151,7 +156,8 @@ class Model:
         self, x: Any, alpha: Alpha | None, selector: Selector | None, ties: TieBreaks | None = None
     ) -> Iterator[Proposal]:
         """The part of `decide` that needs no other rows, for a batch that comes in parts."""
-        return proposals(self.assess(x, ties), self.classes, self.thresholds(alpha), selector)
+        batches = self.assess(x, alpha, ties)
+        return proposals(batches, self.classes, self.thresholds(alpha), selector)
 
     def novelty_p(self, x: Any) -> np.ndarray:
         """(n,) float64."""

@@ -9,7 +9,7 @@ from cautious._base.errors import CautiousError, check_choice, check_share, list
 from cautious.conformal.levels import Alpha
 from cautious.conformal.rejection import Budget
 from cautious.density.index import MAX_NEIGHBORS
-from cautious.heads import kde, precomputed, probabilities
+from cautious.heads import density_head, precomputed, probabilities
 from cautious.heads.probabilities import ScoreRule
 from cautious.kin.kin import KinSettings
 
@@ -79,7 +79,7 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class KdeSettings(Settings):
-    conformity: str = "contrast"
+    conformity: str = "fused"
     bandwidth: float | str = "auto"
     normalize: bool | str = "auto"
     n_neighbors: int | None = None
@@ -87,7 +87,7 @@ class KdeSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("conformity", self.conformity, kde.CONFORMITIES)
+        check_choice("conformity", self.conformity, density_head.CONFORMITIES)
         h, k = self.bandwidth, self.n_neighbors
         if h != "auto" and not (isinstance(h, Real) and 1e-15 <= float(h) <= 1e15):
             raise CautiousError(f"bandwidth is {h!r}; give a positive number or auto.")

@@ -5,16 +5,23 @@ import torch
 
 from cautious._base.errors import warn
 from cautious.conformal.calibration import Units
+from cautious.density.leave_out import LeaveOut
 from cautious.kin.kin import Kin
 
 
-def units_of(kin: Kin, pooled: np.ndarray | None = None) -> Units:
-    """`kin` is among the calibration rows; pooled: (n,) bool, by default all of them."""
-    copies = pool_copies = kin.copies()
+def units_of(kin: Kin, pooled: np.ndarray | None = None, without: LeaveOut | None = None) -> Units:
+    """`kin` is among the calibration rows; pooled: (n,) bool, by default all of them.
+
+    If they are training rows, what they are scored `without` spares most of the search.
+    """
+    suspects = (
+        None if without is None else (np.diff(without.pairs.indptr) > 1) | (without.groups != 0)
+    )
+    copies = pool_copies = kin.copies(suspects)
     pooled = np.ones(len(kin), dtype=bool) if pooled is None else pooled
     if copies.any() and not pooled.all():
         pool_copies = np.zeros(len(kin))
-        pool_copies[pooled] = kin[pooled].copies()
+        pool_copies[pooled] = kin[pooled].copies(copies[pooled] > 0)
     return Units(*map(torch.from_numpy, (kin.rows.groups, copies, pooled, pool_copies)))
 
 

@@ -1,0 +1,65 @@
+"""What the heads that learn from a density's rows have in common. Their classes can change."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from cautious._base.arrays import Matrix, take
+from cautious.conformal.calibration import RowScores
+from cautious.density.kde import KernelDensity
+from cautious.heads.calibration_rows import CalibrationRows
+from cautious.heads.head import Head
+
+CONFORMITIES = ("fused", "contrast", "density")
+
+
+class DensityHead(Head):
+    """A row's score follows from its class's evidence and its `totals` over all classes."""
+
+    density: KernelDensity
+
+    def read(self, x: Matrix, block: slice) -> Tensor:
+        return take(x, block, self.density.device)
+
+    def batch_size(self, x: Any) -> int:
+        return self.density.batch_size
+
+    def probabilities(self, evidence: Tensor) -> Tensor:
+        return evidence.softmax(1).nan_to_num_(1 / evidence.shape[1])
+
+    def honest_scores(
+        self, x: Any, classes: np.ndarray, held: CalibrationRows | None = None
+    ) -> RowScores:
+        """With `held`, which has the rows themselves, `x` is not read."""
+        return super().honest_scores(x, classes) if held is None else self.held_scores(held)
+
+    @abstractmethod
+    def held_scores(self, held: CalibrationRows) -> RowScores:
+        """Each row scored without its kin."""
+
+    @abstractmethod
+    def rescored(self, rows: RowScores) -> RowScores:
+        """With the scores that follow from the rows' own evidence and totals under this head."""
+
+    @abstractmethod
+    def one_class(self, held: CalibrationRows, number: int) -> tuple[Tensor, Tensor]:
+        """The rows' evidence for a class, (n,), and their totals over that class alone."""
+
+    @abstractmethod
+    def added(self, totals: Tensor, more: Tensor) -> Tensor:
+        """The totals over the classes of both."""
+
+    @abstractmethod
+    def subtracted(self, totals: Tensor, gone: Tensor) -> tuple[Tensor, Tensor]:
+        """The totals without some classes, and (n,) bool: the rows that must be scored again."""
+
+    def with_class(self, density: KernelDensity, number: int) -> Self:
+        """For `density`, which is this head's with the new class `number`."""
+        return replace(self, density=density)  # type: ignore[type-var]
+
+    def only(self, kept: np.ndarray) -> Self | None:
+        """With the classes where `kept`; None if the rest have left a trace in what it learned."""
+        return replace(self, density=self.density.only(kept))  # type: ignore[type-var]

@@ -1,0 +1,140 @@
+"""The fused head: the KDE times a Gaussian for each class, behind a gate for unfamiliar rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cautious._base.arrays import collect
+from cautious._base.progress import progress
+from cautious.conformal.calibration import RowScores, Scored
+from cautious.density.downdate import Downdate
+from cautious.density.gaussian import Gaussians
+from cautious.density.kde import KernelDensity
+from cautious.heads import shortlists
+from cautious.heads.blend import Blend, Measures
+from cautious.heads.calibration_rows import CalibrationRows
+from cautious.heads.density_head import DensityHead
+from cautious.heads.gate import Gate, Totals
+
+
+@dataclass(frozen=True, eq=False)
+class FusedHead(DensityHead):
+    density: KernelDensity
+    gaussians: Gaussians
+    blend: Blend
+    gate: Gate
+    shortlist: int = 0  # So many classes are enough for a left-out row's KDE; 0 for all.
+    n_totals = len(Totals._fields)
+
+    def score(self, batch: Tensor) -> Scored:
+        rows = self.density.space.encode(batch)
+        distances = self.gaussians.distances(rows).double()
+        return self.scored(Measures(self.density.log_density(rows), distances, self._counts))
+
+    def scored(self, measures: Measures) -> Scored:
+        evidence = self.blend.evidence(measures)
+        return self.gated(evidence, Totals.of(evidence, measures.log_density, measures.distances))
+
+    def gated(self, evidence: Tensor, totals: Totals) -> Scored:
+        familiarity = self.gate.familiarity(totals)
+        scores = self.gate.scores(evidence, totals, familiarity)
+        return Scored(evidence, scores, familiarity, torch.stack(totals, 1))
+
+    def held_scores(self, held: CalibrationRows) -> RowScores:
+        downdate = held.downdate(self.density, self.gaussians.covariance.sample)
+        if shortlists.pays(self.shortlist, self.density, held):
+            lists = shortlists.Shortlists.of(
+                downdate.distances(self.gaussians), held, self.density, self.blend, self.shortlist
+            )
+            return lists.scores(lists.measured(held, self.density), self.blend, self.gated)
+        order = []
+
+        def parts() -> Iterator[RowScores]:
+            for index, distances in self._batches(downdate, len(held)):
+                order.append(index)
+                part = held[index]
+                log_density = self.density.log_density(part.rows(self.density), part.without)
+                measures = refitted(log_density, distances, part, self.density)
+                yield RowScores.of(self.scored(measures), part.classes)
+
+        scores = RowScores.collect(parts(), len(held))
+        return scores[np.concatenate(order).argsort()]
+
+    def rescored(self, rows: RowScores) -> RowScores:
+        scored = self.gated(rows.own[:, None], Totals(*rows.totals.T.contiguous()))
+        assert scored.familiarity is not None
+        return rows.replace(scores=scored.scores[:, 0], familiarity=scored.familiarity)
+
+    def regated(self, rows: RowScores) -> "FusedHead":
+        """With the gate that these training rows' left-out totals call for."""
+        return replace(self, gate=Gate.fit(Totals(*rows.totals.T.contiguous())))
+
+    def one_class(self, held: CalibrationRows, number: int) -> tuple[Tensor, Tensor]:
+        downdate = held.downdate(self.density, self.gaussians.covariance.sample, number)
+        distances = all_distances(downdate, self.gaussians, len(held))
+        log_density = held.class_log_density(self.density, number)[:, None]
+        scored = self.scored(refitted(log_density, distances, held, self.density, number))
+        assert scored.totals is not None
+        return scored.evidence[:, 0], scored.totals
+
+    def added(self, totals: Tensor, more: Tensor) -> Tensor:
+        return torch.stack(Totals(*totals.T).plus(Totals(*more.T)), 1)
+
+    def subtracted(self, totals: Tensor, gone: Tensor) -> tuple[Tensor, Tensor]:
+        left, stale = Totals(*totals.T).minus(Totals(*gone.T))
+        return torch.stack(left, 1), stale
+
+    def with_class(self, density: KernelDensity, number: int) -> "FusedHead":
+        return replace(self, density=density, gaussians=self.gaussians.with_class(density, number))
+
+    def only(self, kept: np.ndarray) -> "FusedHead | None":
+        """A class that shaped the covariance cannot just go: were its rows added again later,
+        they would count as left out while the covariance still knew them.
+        """
+        if (gaussians := self.gaussians.only(self.density, kept)) is None:
+            return None
+        return replace(self, density=self.density.only(kept), gaussians=gaussians)
+
+    @cached_property
+    def _counts(self) -> Tensor:
+        return torch.from_numpy(self.density.counts).to(self.density.device, torch.float64)
+
+    def _batches(self, downdate: Downdate, total: int) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """The downdate's parts, joined and cut to the size that the KDE is fastest at."""
+        size, waiting = self.density.batch_size, []
+        with progress(total, "calibrating") as bar:
+            for part in downdate.distances(self.gaussians):
+                waiting.append(part)
+                total -= len(part[0])
+                if total and sum(len(index) for index, _ in waiting) < size:
+                    continue
+                index = np.concatenate([index for index, _ in waiting])
+                distances, waiting = torch.cat([values for _, values in waiting]), []
+                for some in np.array_split(np.arange(len(index)), max(1, len(index) // size)):
+                    yield index[some], distances[some[0] : some[-1] + 1]
+                    bar.update(len(some))
+
+
+def all_distances(downdate: Downdate, gaussians: Gaussians, total: int) -> Tensor:
+    """(n, n_classes), in the queries' order."""
+    parts = ((torch.from_numpy(index), values) for index, values in downdate.distances(gaussians))
+    order, distances = collect(parts, total)
+    return distances[order.argsort()]
+
+
+def refitted(
+    log_density: Tensor,
+    distances: Tensor,
+    held: CalibrationRows,
+    density: KernelDensity,
+    only: int | None = None,
+) -> Measures:
+    """The measures of left-out rows, where each class is as large as a refit would find it."""
+    columns = slice(None) if only is None else slice(only, only + 1)
+    whole = log_density.new_tensor(density.counts[columns])
+    counts = whole - log_density.new_tensor(held.skipped(density)[:, columns].toarray())
+    return Measures(log_density + (whole / counts.clamp(min=1)).log_(), distances.double(), counts)

@@ -1,0 +1,120 @@
+"""How familiar a row is to the fused head, and what an unfamiliar one loses in score."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cautious.conformal.scores import log_add
+
+_QUANTILE = 0.01  # The gate starts to close at this share of ordinary rows,
+_SLOPE = 6  # by so many nats for each spread beyond.
+_DOUBT = 0.3  # With each such nat, the log probability counts this much more.
+_KDE_ALLOWANCE = 1  # In spreads.
+
+
+class Totals(NamedTuple):
+    """What a row's scores need from all classes together. Each is (n,) float64."""
+
+    log_sum: Tensor  # The logsumexp of the evidence.
+    log_total: Tensor  # log p̂(x), under the KDE alone.
+    nearest: Tensor  # The least squared distance to a class's mean,
+    distance_sum: Tensor  # the sum of all that are finite,
+    n_classes: Tensor  # and their number.
+
+    @classmethod
+    def of(cls, evidence: Tensor, log_density: Tensor, distances: Tensor) -> "Totals":
+        return cls(evidence.logsumexp(1), log_density.logsumexp(1), *distance_totals(distances))
+
+    def plus(self, other: "Totals") -> "Totals":
+        return Totals(
+            log_add(self.log_sum, other.log_sum),
+            log_add(self.log_total, other.log_total),
+            self.nearest.minimum(other.nearest),
+            self.distance_sum + other.distance_sum,
+            self.n_classes + other.n_classes,
+        )
+
+    def minus(self, other: "Totals") -> tuple["Totals", Tensor]:
+        """Without the `other` classes, and (n,) bool: the rows for which that cannot be told."""
+        shares = [(theirs - ours).exp() for ours, theirs in zip(self[:2], other[:2], strict=True)]
+        left = Totals(
+            self.log_sum + (-shares[0]).log1p(),
+            self.log_total + (-shares[1]).log1p(),
+            self.nearest,
+            self.distance_sum - other.distance_sum,
+            self.n_classes - other.n_classes,
+        )
+        return left, ~(shares[0].maximum(shares[1]) < 0.5) | (other.nearest < 1.001 * self.nearest)
+
+    @property
+    def closeness(self) -> Tensor:
+        """How much nearer the nearest class is than the average one. Unseen classes score low."""
+        ratio = self.distance_sum / (self.n_classes * self.nearest)
+        return ratio.nan_to_num_(1.0, 1e6).clamp_(1, 1e6).log_()
+
+
+class Scale(NamedTuple):
+    """Standardises a value by its median and its spread below that, which outliers do not move."""
+
+    centre: float
+    spread: float  # +∞ for a value that does not vary, and so says nothing.
+
+    @classmethod
+    def of(cls, values: Tensor) -> "Scale":
+        if not len(values := values[values.isfinite()]):
+            return cls(0.0, math.inf)
+        lowest, low, centre = values.quantile(values.new_tensor([0, 0.16, 0.5])).tolist()
+        spread = max(centre - low, (centre - lowest) / 1000)
+        return cls(centre, spread if spread > 1e-9 * max(1, abs(centre)) else math.inf)
+
+    def __call__(self, values: Tensor) -> Tensor:
+        return (values - self.centre).mul_(1 / self.spread).nan_to_num_(-math.inf, 0, -math.inf)
+
+
+@dataclass(frozen=True)
+class Gate:
+    log_sum: Scale
+    closeness: Scale
+    both: Scale  # Of the sum of those two.
+    log_total: Scale
+    level: float  # The familiarity at which the gate is half closed.
+
+    @classmethod
+    def fit(cls, totals: Totals) -> "Gate":
+        """From ordinary rows, each scored without its kin."""
+        log_sum, closeness = Scale.of(totals.log_sum), Scale.of(totals.closeness)
+        both = Scale.of(log_sum(totals.log_sum) + closeness(totals.closeness))
+        log_total = Scale.of(totals.log_total)
+        if log_total.spread == math.inf:  # Rows that are all alike must still beat an outlier.
+            log_total = log_total._replace(spread=1.0)
+        familiarity = cls(log_sum, closeness, both, log_total, 0.0).familiarity(totals)
+        level = familiarity[familiarity.isfinite()].quantile(_QUANTILE).item()
+        return cls(log_sum, closeness, both, log_total, level)
+
+    def familiarity(self, totals: Totals) -> Tensor:
+        """(n,) float64, in spreads. The KDE has a veto, since it alone sees a hole in a class."""
+        both = self.both(self.log_sum(totals.log_sum) + self.closeness(totals.closeness))
+        return both.minimum(self.log_total(totals.log_total) + _KDE_ALLOWANCE)
+
+    def scores(self, evidence: Tensor, totals: Totals, familiarity: Tensor) -> Tensor:
+        """(n, n_columns): the log probability for a familiar row, and ever lower for another.
+
+        A class with odd rows of its own has a low threshold. Those rows are clearly of that class
+        and an outlier seldom is, so doubt counts for more as the gate closes.
+        """
+        closed = log_add((self.level - familiarity) * _SLOPE, 0.0)[:, None]
+        scores = (evidence - totals.log_sum[:, None]).mul_(closed * _DOUBT + 1).sub_(closed)
+        return scores.nan_to_num_(-math.inf, neginf=-math.inf)
+
+
+def distance_totals(distances: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The last three of `Totals`, from (n, n_classes)."""
+    sums = distances.sum(1)
+    counts = torch.full_like(sums, distances.shape[1])
+    if len(gaps := sums.isinf().nonzero()[:, 0]):
+        sums[gaps] = distances[gaps].nan_to_num(posinf=0).sum(1)
+        counts[gaps] = distances[gaps].isfinite().sum(1).to(counts)
+    return distances.amin(1).double(), sums.double(), counts.double()
