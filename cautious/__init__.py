@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cautious.features.data import extract, read_features
     from cautious.heads.probe import LinearProbe
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Budget",
     "CautiousClassifier",

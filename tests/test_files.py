@@ -31,7 +31,7 @@ def test_the_current_versions_have_saved_files():
     sorted(SAVED.glob("*/*.safetensors")),
     ids=lambda path: f"{path.parent.name}-{path.stem}",
 )
-@pytest.mark.filterwarnings("ignore:.*guaranteed only to")
+@pytest.mark.filterwarnings("ignore:.*(guaranteed only to|promise of its own)")
 def test_saved_models_and_stores_give_their_recorded_answers(path):
     if path.stem == "truncated":
         pytest.importorskip("faiss")
@@ -127,13 +127,14 @@ def mutations(contents, tensors):
     [
         "v1/store/index",
         *(f"v{version}/{name}" for version in (1, 2) for name in ("kde", "truncated", "probe")),
+        "v3/kde",
     ],
 )
 @pytest.mark.filterwarnings("ignore")
 def test_inconsistent_files_with_a_valid_checksum_never_crash(name, tmp_path):
     shutil.copytree(SAVED, tmp_path, dirs_exist_ok=True)
     kind, path = "feature index" if "store" in name else "model", tmp_path / f"{name}.safetensors"
-    with tensor_file.reading(SAVED / f"{name}.safetensors", kind, 2, "") as original:
+    with tensor_file.reading(SAVED / f"{name}.safetensors", kind, 3, "") as original:
         cases = list(mutations(*original))
     x = np.asarray(read_features(V1 / "store").features)
     for contents, tensors in cases:

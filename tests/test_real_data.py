@@ -7,12 +7,13 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.metrics import roc_auc_score
 
 from cautious import CautiousClassifier, ConformalClassifier, LinearProbe, extract, read_features
 from tests.conftest import ROOT
 from tests.support import check_outcomes, covered, empty_rate, log_density, outcome, unit
 
-LIMITS = {"cifar80": (0.885, 1.05 * 7.32), "imagenet20": (0.88, 1.05)}
+LIMITS = {"cifar80": (0.885, 5.1), "imagenet20": (0.88, 1.05)}
 
 
 def fitted(features, name, model):
@@ -28,7 +29,7 @@ def test_defaults(features, name):
     assert model.predict_set(x).sum(1).mean() <= LIMITS[name][1]
     assert empty_rate(model, noise) >= 0.99
     assert empty_rate(model, paintings) >= 0.95
-    assert np.mean([row.decision == "unknown" for row in model.decide(paintings, 0.05)]) >= 0.95
+    assert unknown_rate(model, paintings, 0.05) >= 0.95
     rows, labels = features(f"{name}_train")
     expected = log_density(unit(x[::20]), unit(rows), labels, model.bandwidth_)
     assert np.abs(model.log_density(x[::20]) - expected).mean() <= 0.05
@@ -36,6 +37,31 @@ def test_defaults(features, name):
     assert not model.check_shift(clean).detected
     assert model.check_shift(np.concatenate([clean, paintings[:100]])).detected
     assert not model.predict_with_reject(np.concatenate([clean[:200], noise]), 5)[1][200:].any()
+
+
+@pytest.mark.parametrize(
+    ("folder", "size", "right", "empty", "auroc"),
+    [("", 5.1, 0.25, 0.95, 0.66), ("dinov2/", 1.4, 0.67, 0.8, 0.86)],
+)
+def test_few_cases_are_left_for_a_person(features, folder, size, right, empty, auroc):
+    train, (x, y) = features(f"{folder}cifar80_train"), features(f"{folder}cifar80_test")
+    names = ("noise", "paintings", "cifar80_unseen")
+    noise, paintings, unseen = (features(folder + name)[0] for name in names)
+    model, contrast = (CautiousClassifier(conformity=c).fit(*train) for c in ("fused", "contrast"))
+    hits, sizes = covered(model, x, y), model.predict_set(x).sum(1)
+    assert hits.mean() >= 0.885
+    assert sizes.mean() <= size
+    assert (hits & (sizes == 1)).mean() >= right
+    assert empty_rate(model, noise) >= 0.99
+    assert empty_rate(model, paintings) >= empty
+    p = model.novelty_p(np.concatenate([x, unseen]))
+    assert roc_auc_score(np.arange(len(p)) < len(x), p) >= auroc
+    for odd in (noise, paintings, unseen):
+        assert unknown_rate(model, odd) >= unknown_rate(contrast, odd) - 0.03
+
+
+def unknown_rate(model, x, alpha=None):
+    return np.mean([row.decision == "unknown" for row in model.decide(x, alpha)])
 
 
 @pytest.mark.parametrize("name", LIMITS)

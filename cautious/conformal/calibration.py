@@ -93,7 +93,7 @@ class Calibration:
     def strata(self, alpha: Alpha, per_class: bool) -> Strata:
         """Which rows each class is ranked among at `alpha`."""
         alphas = class_alphas(alpha, self.labels, per_class)
-        if (strata := self._strata.get(key := (per_class, alphas.tobytes()))) is None:
+        if (strata := self._strata.get(key := (bool(per_class), alphas.tobytes()))) is None:
             if len(self._strata) >= _KEPT_STRATA:
                 self._strata.clear()
             among = self._among if per_class else None

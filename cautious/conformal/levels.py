@@ -69,8 +69,9 @@ def check_sizes(
         copies = (
             "" if units[stratum] == rows[stratum] else f", {units[stratum]} of them independent"
         )
+        count = "one sample" if rows[stratum] == 1 else f"{rows[stratum]} calibration rows"
         return (
-            f"{names[stratum]} has {rows[stratum]} calibration rows{copies} "
+            f"{names[stratum]} has {count}{copies} "
             f"(alpha={alphas[stratum]:g} needs {needed[stratum]})"
         )
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 
-from cautious._base.errors import CautiousError, check_choice, warn
+from cautious._base.errors import CautiousError, check_choice, listing, warn
 from cautious.conformal.levels import Alpha
 from cautious.estimators.base import SetClassifier
 from cautious.heads.wrapped import Classifier, WrappedHead
@@ -25,6 +25,8 @@ class ConformalClassifier(SetClassifier):
     gate: multiply the probabilities by a density's `p̂(x) / (p̂(x) + ε)`, so that unfamiliar rows
         get the empty set and a novelty p-value. For "lac", on numeric features.
     holdout_fraction: the share of rows that `fit` keeps for calibration.
+    cv: calibrate on the out-of-fold scores of so many folds, and train on all rows. Coverage then
+        holds as far as the estimator scores alike with and without a fold; a holdout's is exact.
     randomize: whether "aps" and "raps" use a draw per row; without it their sets are larger.
     raps_penalty, raps_free: "raps" adds the penalty for each label beyond the first `raps_free`.
     classes, outputs: for "precomputed", the columns' labels (by default their numbers), and
@@ -42,6 +44,7 @@ class ConformalClassifier(SetClassifier):
         per_class: bool = True,
         gate: bool = False,
         holdout_fraction: float = 0.25,
+        cv: int | None = None,
         randomize: bool = True,
         raps_penalty: float = 0.01,
         raps_free: int = 5,
@@ -61,6 +64,7 @@ class ConformalClassifier(SetClassifier):
         self.per_class = per_class
         self.gate = gate
         self.holdout_fraction = holdout_fraction
+        self.cv = cv
         self.randomize = randomize
         self.raps_penalty = raps_penalty
         self.raps_free = raps_free
@@ -92,19 +96,30 @@ class ConformalClassifier(SetClassifier):
         *,
         holdout: tuple[Any, ...] | None = None,
         paths: Any = None,
+        **fit_params: Any,
     ) -> Self:
         """Fit a clone of the estimator on most rows, and calibrate on the rest.
 
         Near-copies and `groups` stay on one side. `holdout=(X, y)` or `(X, y, groups)` is used in
         place of that split. To keep an estimator that is already fitted, call `calibrate` alone.
+
+        `fit_params`, such as `sample_weight`, go to the estimator's `fit`. Those with an entry for
+        each row are cut down to the rows that it gets. They play no part in the thresholds.
         """
         frozen = isinstance(self.estimator, FrozenEstimator)
         if isinstance(self.estimator, str) or (frozen and not holdout):
+            if fit_params:
+                raise CautiousError(
+                    f"there is no estimator to fit, so {listing(fit_params)} would change nothing; "
+                    "drop that, or give an estimator that is not frozen."
+                )
             if holdout:
                 warn('"precomputed" has nothing to fit, so only the holdout is used.')
             return self._take_as_fitted(paths, *(holdout or (X, y, groups)))
         settings, policy = self._settings(WrapperSettings), self._policy()
-        model = wrapped.fit(self.estimator, settings, policy, X, y, groups, holdout, paths)
+        model = wrapped.fit(
+            self.estimator, settings, policy, X, y, groups, holdout, paths, fit_params
+        )
         return self._holding(model, _recipe(self.estimator))
 
     def calibrate(self, X: Any, y: Any, groups: Any = None) -> Self:

@@ -123,6 +123,7 @@ def labelled_figures(result: RowResults) -> Figures:
     per_class = {
         "n": counts,
         "promised": promised[present],
+        "promise": model.strata(result.alpha).promises[present],
         "coverage": hits / counts,
         "coverage_interval": interval(hits, counts),
         "mean_size": np.bincount(numbers, sizes) / counts,

@@ -27,7 +27,7 @@ class FusedHead(DensityHead):
     gaussians: Gaussians
     blend: Blend
     gate: Gate
-    shortlist: int = 0  # So many classes are enough for a left-out row's KDE; 0 for all.
+    plan: shortlists.Plan | None = None  # For leave-out among these very classes; not saved.
     n_totals = len(Totals._fields)
 
     def score(self, batch: Tensor) -> Scored:
@@ -46,11 +46,10 @@ class FusedHead(DensityHead):
 
     def held_scores(self, held: CalibrationRows) -> RowScores:
         downdate = held.downdate(self.density, self.gaussians.covariance.sample)
-        if shortlists.pays(self.shortlist, self.density, held):
-            lists = shortlists.Shortlists.of(
-                downdate.distances(self.gaussians), held, self.density, self.blend, self.shortlist
-            )
-            return lists.scores(lists.measured(held, self.density), self.blend, self.gated)
+        if (plan := self.plan) and shortlists.pays(self.density, held):
+            distances = downdate.distances(self.gaussians)
+            lists = shortlists.Shortlists.of(distances, held, self.density, self.blend, plan.length)
+            return lists.scores(lists.measured(held, self.density), self.blend, self.gated, plan)
         order = []
 
         def parts() -> Iterator[RowScores]:
@@ -89,7 +88,7 @@ class FusedHead(DensityHead):
         return torch.stack(left, 1), stale
 
     def with_class(self, density: KernelDensity, number: int) -> "FusedHead":
-        return replace(self, density=density, gaussians=self.gaussians.with_class(density, number))
+        return FusedHead(density, self.gaussians.with_class(density, number), self.blend, self.gate)
 
     def only(self, kept: np.ndarray) -> "FusedHead | None":
         """A class that shaped the covariance cannot just go: were its rows added again later,
@@ -97,7 +96,7 @@ class FusedHead(DensityHead):
         """
         if (gaussians := self.gaussians.only(self.density, kept)) is None:
             return None
-        return replace(self, density=self.density.only(kept), gaussians=gaussians)
+        return FusedHead(self.density.only(kept), gaussians, self.blend, self.gate)
 
     @cached_property
     def _counts(self) -> Tensor:

@@ -53,4 +53,4 @@ def fit_fused(density: KernelDensity, kin: Kin, seed: int) -> FusedHead:
     totals = Totals.of(evidence, measures.log_density, distances)
     head = FusedHead(density, gaussians, blend, Gate.fit(totals))
     exact = RowScores.of(head.gated(evidence, totals), held.classes)
-    return replace(head, shortlist=shortlists.shortest(measures, exact, blend, head.gated))
+    return replace(head, plan=shortlists.shortest(measures, exact, blend, head.gated))

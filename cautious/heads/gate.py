@@ -9,9 +9,10 @@ from torch import Tensor
 
 from cautious.conformal.scores import log_add
 
-_QUANTILE = 0.01  # The gate starts to close at this share of ordinary rows,
-_SLOPE = 6  # by so many nats for each spread beyond.
-_DOUBT = 0.3  # With each such nat, the log probability counts this much more.
+# The gate closes in two steps, at these shares of ordinary rows. The first costs about a nat in all.
+# That empties the set where classes are easy to tell apart, and spares the sets where they are not.
+_QUANTILES = 0.05, 0.01
+_SLOPE = 6  # The second costs so many nats for each spread beyond it.
 _KDE_ALLOWANCE = 1  # In spreads.
 
 
@@ -80,7 +81,7 @@ class Gate:
     closeness: Scale
     both: Scale  # Of the sum of those two.
     log_total: Scale
-    level: float  # The familiarity at which the gate is half closed.
+    levels: tuple[float, float]  # The familiarities at `_QUANTILES`.
 
     @classmethod
     def fit(cls, totals: Totals) -> "Gate":
@@ -90,9 +91,10 @@ class Gate:
         log_total = Scale.of(totals.log_total)
         if log_total.spread == math.inf:  # Rows that are all alike must still beat an outlier.
             log_total = log_total._replace(spread=1.0)
-        familiarity = cls(log_sum, closeness, both, log_total, 0.0).familiarity(totals)
-        level = familiarity[familiarity.isfinite()].quantile(_QUANTILE).item()
-        return cls(log_sum, closeness, both, log_total, level)
+        familiarity = cls(log_sum, closeness, both, log_total, (0, 0)).familiarity(totals)
+        finite = familiarity[familiarity.isfinite()]
+        first, second = finite.quantile(finite.new_tensor(_QUANTILES)).tolist()
+        return cls(log_sum, closeness, both, log_total, (first, second))
 
     def familiarity(self, totals: Totals) -> Tensor:
         """(n,) float64, in spreads. The KDE has a veto, since it alone sees a hole in a class."""
@@ -103,10 +105,12 @@ class Gate:
         """(n, n_columns): the log probability for a familiar row, and ever lower for another.
 
         A class with odd rows of its own has a low threshold. Those rows are clearly of that class
-        and an outlier seldom is, so doubt counts for more as the gate closes.
+        and an outlier seldom is, so the first step costs an unlikely class more.
         """
-        closed = log_add((self.level - familiarity) * _SLOPE, 0.0)[:, None]
-        scores = (evidence - totals.log_sum[:, None]).mul_(closed * _DOUBT + 1).sub_(closed)
+        first, second = ((level - familiarity[:, None]) * _SLOPE for level in self.levels)
+        step, closed = log_add(-first, 0.0).neg_().exp_(), log_add(second, 0.0)
+        scores = evidence - totals.log_sum[:, None]
+        scores.add_(scores.exp().mul_(step)).sub_(closed + 1.5 * step)
         return scores.nan_to_num_(-math.inf, neginf=-math.inf)
 
 

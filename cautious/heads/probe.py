@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
 from cautious._base.arrays import Matrix, take
 from cautious._base.devices import CPU
@@ -28,14 +28,16 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         self.C = C
         self.normalize = normalize
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         matrix = as_matrix(X)
         y = as_labels(y, len(matrix))
         classes = np.unique(y, return_inverse=True)[1]
         normalize = decide_kind(matrix, classes, self.normalize).embedding
         rows = _scaled(matrix, normalize)
-        mean = rows.mean(0)  # Centred rows give the same model in fewer steps.
-        regression = LogisticRegression(C=self.C, max_iter=1000).fit(rows - mean, y)
+        weights = _check_sample_weight(sample_weight, rows, ensure_non_negative=True)
+        # Centred rows give the same model in fewer steps.
+        mean = weights @ rows / max(weights.sum(), np.finfo(weights.dtype).tiny)
+        regression = LogisticRegression(C=self.C, max_iter=1000).fit(rows - mean, y, weights)
         regression.intercept_ -= regression.coef_ @ mean
         self.__dict__.pop("feature_names_in_", None)
         if (names := column_names(X)) is not None:

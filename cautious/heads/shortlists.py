@@ -1,11 +1,12 @@
 """Leave-out among very many classes: the cheap Gaussians say which are worth a KDE.
 
 The other classes only add to a row's totals, by an estimate. A fit first checks on a sample that
-this leaves the rows' ranks as they are.
+this leaves the quantiles of the scores where they are.
 """
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 from cautious._base.arrays import Columns, by_class
 from cautious._base.progress import progress
 from cautious.conformal.calibration import RowScores, Scored
+from cautious.conformal.scores import log_add
 from cautious.density.kde import KernelDensity
 from cautious.density.leave_out import same_group
 from cautious.density.rows import distance_blocks
@@ -23,10 +25,17 @@ from cautious.heads.gate import Totals, distance_totals
 
 _LENGTHS = (16, 32, 64, 128, 256, 512, 1024)
 _GAIN = 8  # A list must be this many times shorter than all classes.
-_RANK_ERROR = 0.002  # The mean change in a row's quantile that a list may cause.
+_QUANTILE_ERROR = 0.004  # How far a list may move a quantile's level, on average.
 _CLASS_PRODUCTS = 500_000_000  # Turning to one more class takes as long as so many products.
 
 Gated = Callable[[Tensor, Totals], Scored]
+
+
+class Plan(NamedTuple):
+    length: int
+    # What the estimates of the other classes' evidence and density lack, on a sample.
+    evidence_offset: float = 0.0
+    density_offset: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -96,12 +105,24 @@ class Shortlists(Columns):
         sums, counts = sums.view(-1, length), counts.view(-1, length)
         return Measures(sums.sub_(counts.clamp(min=1).log_()), self.distances.double(), counts)
 
-    def scores(self, measures: Measures, blend: Blend, gated: Gated) -> RowScores:
-        """The other classes are taken to have the density of the list's last quarter."""
-        evidence, log_density = blend.evidence(measures), measures.log_density
-        last = log_density[:, -(log_density.shape[1] // 4) :].median(1).values
-        everyone = torch.cat([evidence, (self.rest + blend.kde * last)[:, None]], 1)
-        totals = Totals(everyone.logsumexp(1), log_density.logsumexp(1), *self.totals.T)
+    def others(self, measures: Measures, blend: Blend) -> tuple[Tensor, Tensor]:
+        """(n,) each: estimates of the other classes' total evidence and total log density, as if
+        they were like the last quarter of the list.
+        """
+        last = Measures(*(part[:, -(self.classes.shape[1] // 4) :] for part in measures))
+        log_density = last.log_density.median(1).values
+        crowd = self.rest - blend.gaussian(last.distances, last.counts).median(1).values
+        return self.rest + blend.kde * log_density, crowd.nan_to_num_(0, 0) + log_density
+
+    def scores(self, measures: Measures, blend: Blend, gated: Gated, plan: Plan) -> RowScores:
+        evidence, others = blend.evidence(measures), self.others(measures, blend)
+        log_sum, log_total = (
+            log_add(listed.logsumexp(1), rest + offset)
+            for listed, rest, offset in zip(
+                (evidence, measures.log_density), others, plan[1:], strict=True
+            )
+        )
+        totals = Totals(log_sum, log_total, *self.totals.T)
         rows = RowScores.of(gated(evidence, totals), np.zeros(len(self), dtype=np.int64))
         return rows.replace(
             classes=self.classes[:, 0].clone(),
@@ -109,40 +130,43 @@ class Shortlists(Columns):
         )
 
 
-def shortest(measures: Measures, exact: RowScores, blend: Blend, gated: Gated) -> int:
-    """The length of list under which a sample keeps its `exact` ranks; 0 if none is short."""
+def shortest(measures: Measures, exact: RowScores, blend: Blend, gated: Gated) -> Plan | None:
+    """The shortest lists under which a sample keeps its `exact` quantiles, if any are short."""
     for length in _LENGTHS:
         if _GAIN * length > measures.distances.shape[1] or measures.distances.is_cuda:
             break
         lists = Shortlists.among(measures.distances, exact.classes, measures.counts, blend, length)
         listed = Measures(*(part.gather(1, lists.classes) for part in measures))
-        rough = lists.scores(listed, blend, gated)
-        changes = (
-            _rank_change(exact.scores, rough.scores),
-            _rank_change(exact.familiarity, rough.familiarity),
-            _rank_change(exact.top - exact.second, rough.top - rough.second),
+        truths = (
+            values.scatter(1, lists.classes, -torch.inf).logsumexp(1)
+            for values in (blend.evidence(measures), measures.log_density)
         )
-        if max(changes) <= _RANK_ERROR:
-            return length
-    return 0
+        gaps = (
+            true - guess for true, guess in zip(truths, lists.others(listed, blend), strict=True)
+        )
+        plan = Plan(length, *(gap.nanmedian().nan_to_num(0, 0, 0).item() for gap in gaps))
+        rough = lists.scores(listed, blend, gated, plan)
+        shifts = (
+            _shift(exact.scores, rough.scores),
+            _shift(exact.familiarity, rough.familiarity),
+            _shift(exact.top - exact.second, rough.top - rough.second),
+        )
+        if max(shifts) <= _QUANTILE_ERROR:
+            return plan
+    return None
 
 
-def pays(length: int, density: KernelDensity, held: CalibrationRows) -> bool:
+def pays(density: KernelDensity, held: CalibrationRows) -> bool:
     """A holdout is always scored in full, so that its guarantee stays exact."""
     n_classes, products = len(density.counts), len(held) * density.rows.values.numel()
     return (
-        0 < _GAIN * length <= n_classes
-        and products > _CLASS_PRODUCTS * n_classes
-        and held.holdout is None
-        and density.truncation is None
-        and density.device.type == "cpu"
+        products > _CLASS_PRODUCTS * n_classes and held.holdout is None and not density.truncation
     )
 
 
-def _rank_change(exact: Tensor, rough: Tensor) -> float:
-    """Values that differ by mere rounding count as equal."""
-    ordered, slack = exact.sort().values, 1e-9
-    moved = torch.searchsorted(ordered, exact.maximum(rough) - slack) - torch.searchsorted(
-        ordered, exact.minimum(rough) + slack
-    )
-    return moved.clamp(min=0).double().mean().item() / len(exact)
+def _shift(exact: Tensor, rough: Tensor) -> float:
+    """The mean gap between two distribution functions. Mere rounding makes none."""
+    exact, rough = exact.sort().values, rough.sort().values
+    low, high = exact.minimum(rough) + 1e-9, exact.maximum(rough) - 1e-9
+    passed = torch.searchsorted(exact, high) - torch.searchsorted(exact, low)
+    return passed.clamp(min=0).double().mean().item() / len(exact)

@@ -41,6 +41,13 @@ def set_aside(kin: Kin, fraction: float) -> np.ndarray:
     return chosen[cluster]
 
 
+def folds(kin: Kin, count: int) -> np.ndarray:
+    """(n,) int64 below `count`: whole clusters, dealt out class by class from the largest down."""
+    _, first, cluster, sizes = np.unique_all(clusters(kin))
+    luck = np.random.default_rng(kin.settings.seed).random(len(sizes))
+    return np.lexsort((luck, -sizes, kin.rows.classes[first])).argsort()[cluster] % count
+
+
 def clusters(kin: Kin) -> np.ndarray:
     """(n,) int64: the same number for rows that a chain of kin connects."""
     everyone, classes, whole = np.arange(len(kin)), kin.rows.classes, _Components(len(kin))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cautious._base.tensor_file import expect, named, table, within
-from cautious.density.covariance import MAX_WIDTH, Covariance
+from cautious.density.covariance import Covariance, folded
 from cautious.density.gaussian import Gaussians
 from cautious.density.kde import KernelDensity
 from cautious.density.rows import Rows
@@ -29,8 +29,8 @@ def pack_fused(head: FusedHead, tensors: dict[str, Tensor]) -> dict[str, Any]:
         "freedom": covariance.freedom,
         "ridge": covariance.ridge,
         "shrinkage": covariance.shrinkage,
-        "level": head.gate.level,
-        "shortlist": head.shortlist,
+        "first_level": head.gate.levels[0],
+        "second_level": head.gate.levels[1],
     }
 
 
@@ -41,7 +41,7 @@ def unpack_fused(
         table(Rows, f"fused.{name}", tensors).to(density.device) for name in ("root", "means")
     )
     sample, scales = tensors["fused.sample"], tensors["fused.scales"]
-    width, planes = min(len(density.space.centre), MAX_WIDTH), 1 if density.rows.wide else 2
+    width, planes = folded(density.space.centre[None]).shape[1], 1 if density.rows.wide else 2
     numbers = {name: float(value) for name, value in contents.items()}
     sound = (
         root.values.dtype == means.values.dtype == density.rows.values.dtype
@@ -65,6 +65,5 @@ def unpack_fused(
         density,
         Gaussians(covariance, means),
         Blend(numbers["kde"], numbers["distance"], numbers["spread"]),
-        Gate(**named_scales, level=numbers["level"]),
-        int(numbers["shortlist"]),
+        Gate(**named_scales, levels=(numbers["first_level"], numbers["second_level"])),
     )

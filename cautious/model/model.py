@@ -27,7 +27,7 @@ from cautious.kin.kin import Kin
 from cautious.model.explain import Paths, Support, supports
 from cautious.model.prediction import Prediction, Proposal, proposals, settle
 from cautious.model.schema import Schema
-from cautious.model.settings import Policy, Settings
+from cautious.model.settings import Policy, Settings, WrapperSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +68,13 @@ class Model:
 
     @property
     def leaves_one_out(self) -> bool:
-        """Whether the thresholds come from the training rows, and not from a holdout."""
-        return self.held is not None and self.held.holdout is None
+        """Whether the thresholds come from rows that are each left out of their own density."""
+        return self.held is not None and self.held.holdout is None and not self.folds
+
+    @property
+    def folds(self) -> int | None:
+        """How many folds the thresholds come from, if they come from cross-validation."""
+        return self.settings.cv if isinstance(self.settings, WrapperSettings) else None
 
     def with_policy(self, **changes: Any) -> "Model":
         return replace(self, policy=replace(self.policy, **changes))

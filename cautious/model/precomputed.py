@@ -1,5 +1,6 @@
 """Making a model from a classifier's outputs."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def calibrate(
     none = torch.zeros(len(data), dtype=torch.float64)
     units = Units(torch.from_numpy(data.groups), none, none == 0, none)
     calibration = Calibration.of(scores, units, labels, settings.random_state)
-    return Model(head, calibration, policy, settings, schema).checked()
+    return Model(head, calibration, policy, replace(settings, cv=None), schema).checked()
 
 
 def _column_labels(given: Any, columns: Any, y: np.ndarray, width: int) -> np.ndarray:

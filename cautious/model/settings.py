@@ -102,6 +102,7 @@ class WrapperSettings(Settings):
     conformity: str = "lac"
     gate: bool = False
     holdout_fraction: float = 0.25
+    cv: int | None = None
     randomize: bool = True
     raps_penalty: float = 0.01
     raps_free: int = 5
@@ -113,6 +114,11 @@ class WrapperSettings(Settings):
         check_choice("conformity", self.conformity, probabilities.CONFORMITIES)
         check_choice("outputs", self.outputs, precomputed.KINDS)
         check_share("holdout_fraction", self.holdout_fraction)
+        if self.cv is not None and not (isinstance(self.cv, Integral) and self.cv >= 2):
+            raise CautiousError(
+                f"cv is {self.cv!r}; give a number of folds, such as 5. To keep rows together, "
+                "pass their groups to fit."
+            )
         if not (isinstance(self.raps_penalty, Real) and isinstance(self.raps_free, Real)):
             raise CautiousError("raps_penalty and raps_free are not both numbers; give numbers.")
 

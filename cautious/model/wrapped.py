@@ -1,5 +1,6 @@
 """Making a model around a scikit-learn classifier, on rows that are no kin of its training rows."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -7,16 +8,16 @@ from pickle import PicklingError
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from cautious._base.devices import CPU, scoring_device
 from cautious._base.errors import CautiousError, listing, warn
-from cautious._base.inputs import as_matrix, as_rows, check_width, numbers_in, read_rows
+from cautious._base.inputs import as_matrix, as_rows, check_width, count_rows, numbers_in
 from cautious._base.labels import class_numbers, known_numbers
-from cautious.conformal.calibration import Calibration
+from cautious.conformal.calibration import Calibration, RowScores
 from cautious.density.data_kind import DataKind, decide_kind
 from cautious.density.leave_out import LeaveOut
 from cautious.features.spec import check_untrained
@@ -33,6 +34,7 @@ from cautious.model.kde import completed
 from cautious.model.model import Model, Notes
 from cautious.model.schema import Labelled, Schema
 from cautious.model.settings import Policy, WrapperSettings, check_unchanged
+from cautious.model.training import Trainer, out_of_fold
 from cautious.model.units import announce_shoots, units_of, warn_of_missing_groups
 
 _NOTABLE_SHARE = 0.2  # Independent rows have some kin too, so fewer go without a word.
@@ -47,14 +49,21 @@ def fit(
     groups: Any = None,
     holdout: tuple[Any, ...] | None = None,
     paths: Any = None,
+    fit_params: Mapping[str, Any] | None = None,
 ) -> Model:
     """As `ConformalClassifier.fit`."""
+    if settings.cv and holdout is not None:
+        raise CautiousError("cv takes the place of a holdout; drop one or the other.")
     schema, data, notes = _read(estimator, settings, x, y, groups, paths)
     labels, classes = np.unique(data.labels, return_inverse=True)
     kin = Kin.find(data.x, classes, data.groups, settings.kin, schema.kind)
     announce_shoots(kin)
     notes = replace(notes, kin=describe(kin))
-    if holdout is None:
+    trainer = Trainer(estimator, schema.kind, fit_params or {}, count_rows(as_rows(x)))
+    if settings.cv:
+        check_untrained(x)
+        held, queries, fitting = data, kin, np.ones(len(data), dtype=bool)
+    elif holdout is None:
         aside = set_aside(kin, settings.holdout_fraction)
         if not aside.any():
             raise CautiousError(
@@ -70,16 +79,17 @@ def fit(
             fitting = _making_room(kin, queries)
         held, queries = _unrelated(held, queries, kin[fitting])
     data, kin = data.where(fitting), kin[fitting]
-    fitted: BaseEstimator = clone(estimator)
-    if isinstance(fitted, LinearProbe) and schema.kind is not None:
-        fitted.set_params(normalize=schema.kind.embedding)
-    fitted.fit(read_rows(data.x, slice(None)), data.labels)
+    fitted = trainer.fitted(data)
     head = WrappedHead(
         _own(fitted) if isinstance(fitted, FrozenEstimator) else fitted, settings.rule
     )
     order = _order_of(head.estimator, labels)
     head, kin = _gated(head, data, kin.renumbered(order), schema.kind, settings)
-    return _calibrated(head, held, queries.renumbered(order), policy, settings, schema, kin, notes)
+    queries, rows, scores = queries.renumbered(order), None, None
+    if settings.cv:
+        rows = _own_rows(kin, queries) if settings.gate else None
+        scores = out_of_fold(head, trainer, data, queries, settings.cv, rows)
+    return _calibrated(head, held, queries, policy, settings, schema, kin, notes, rows, scores)
 
 
 def around_fitted(
@@ -93,6 +103,7 @@ def around_fitted(
 ) -> Model:
     """For an estimator that has not seen these rows. A gate's density is made from them."""
     check_untrained(x)
+    settings = replace(settings, cv=None)
     schema, data, notes = _read(estimator, settings, x, y, groups, paths)
     try:
         check_is_fitted(estimator)
@@ -105,7 +116,7 @@ def around_fitted(
     held = None
     if settings.gate:
         announce_shoots(kin)
-        held = CalibrationRows.of_training(kin, np.argsort(classes, kind="stable").argsort())
+        held = _own_rows(kin, queries)
     notes = replace(notes, kin=describe(queries))
     return _calibrated(
         head, data, queries, policy, settings, schema, kin if settings.gate else None, notes, held
@@ -114,7 +125,7 @@ def around_fitted(
 
 def calibrate(model: Model, settings: WrapperSettings, x: Any, y: Any, groups: Any = None) -> Model:
     """As `ConformalClassifier.calibrate`, keeping the model's estimator."""
-    head, kin = model.head, model.kin
+    head, kin, settings = model.head, model.kin, replace(settings, cv=None)
     assert isinstance(head, WrappedHead)
     if kin is None or model.leaves_one_out:  # Nothing but the estimator was fitted.
         return around_fitted(head.estimator, settings, model.policy, x, y, groups)
@@ -261,6 +272,12 @@ def _gated(
     return replace(head, density=density.renamed(data.ids), log_floor=floor), kin
 
 
+def _own_rows(kin: Kin, queries: Kin) -> CalibrationRows:
+    """A gate's own rows, in the order of `queries`. `kin` has them in the density's."""
+    places = np.argsort(queries.rows.classes, kind="stable").argsort()
+    return CalibrationRows.of_training(kin, places)
+
+
 def _calibrated(
     head: WrappedHead,
     data: Labelled,
@@ -271,13 +288,14 @@ def _calibrated(
     kin: Kin | None,
     notes: Notes,
     held: CalibrationRows | None = None,
+    scores: RowScores | None = None,
 ) -> Model:
     """`queries` is the kin among the calibration rows `data`, and `kin` the training rows'."""
     if head.density is not None and held is None:
         rows = head.density.space.encode(as_matrix(data.x))
         held = CalibrationRows(queries.rows.traits, rows, None)
     labels = np.array(head.estimator.classes_)
-    scores = head.honest_scores(data.x, queries.rows.classes, held).to(CPU)
+    scores = scores or head.honest_scores(data.x, queries.rows.classes, held).to(CPU)
     calibration = Calibration.of(
         scores, units_of(queries), labels, settings.random_state, queries.shoots
     )

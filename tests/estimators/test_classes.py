@@ -47,7 +47,6 @@ def test_a_refused_change_loses_nothing(blobs):
     before = model.predict_p(x)
     refusals = {
         "already has": lambda: model.add_class(1, x),
-        "class 9 has 4": lambda: model.add_class(9, x[:4]),
         "same kind": lambda: model.add_class("nine", x),
         "takes no holdout": lambda: model.add_class(9, x, holdout=x),
         "no class 9": lambda: model.remove_class(9),

@@ -17,7 +17,8 @@ from cautious import CautiousClassifier, CautiousError, ConformalClassifier, Lin
 from tests.support import Blobs
 
 MODELS = {
-    "contrast": CautiousClassifier(),
+    "fused": CautiousClassifier(),
+    "contrast": CautiousClassifier(conformity="contrast"),
     "density, pooled": CautiousClassifier(conformity="density", per_class=False),
     "gated": ConformalClassifier(LinearProbe(), gate=True),
     "raps": ConformalClassifier(LinearProbe(), conformity="raps", raps_free=1),
@@ -43,6 +44,10 @@ def test_sets_p_values_and_thresholds_agree(model, alpha):
     np.testing.assert_array_equal(model.credibility(NEW), p.max(1))
     np.testing.assert_array_equal(model.confidence(NEW), 1 - np.sort(p)[:, -2])
     assert (model.predict_p(NEW, smooth=True) <= p).all()
+    np.testing.assert_allclose(model.predict_proba(NEW).sum(1), 1)
+    np.testing.assert_array_equal(
+        model.classes_[model.predict_proba(NEW).argmax(1)], model.predict(NEW)
+    )
 
 
 def test_order_and_batching_change_nothing(model):
@@ -137,11 +142,13 @@ def test_in_a_pipeline(model):
 
 @parametrize_with_checks(
     [
-        CautiousClassifier(0.5, per_class=False),
+        CautiousClassifier(),
+        ConformalClassifier(LogisticRegression(), cv=3),
         ConformalClassifier(LogisticRegression(), 0.5, per_class=False),
         ConformalClassifier(LinearProbe(), 0.5, per_class=False, gate=True),
         LinearProbe(),
     ]
 )
+@pytest.mark.filterwarnings("ignore::cautious.CautiousWarning")  # Their classes are rare.
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

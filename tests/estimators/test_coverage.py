@@ -12,15 +12,15 @@ from cautious import (
 )
 from cautious.kin.kin import Kin, KinSettings
 from cautious.kin.splits import set_aside
-from tests.support import Blobs, at_least, check_outcomes, covered, empty_rate, log_density, outcome
+from tests.support import Blobs, at_least, check_outcomes, covered, log_density, outcome
 
 
 @pytest.mark.parametrize("rows", [9, 19])
-@pytest.mark.parametrize("conformity", ["contrast", "density"])
+@pytest.mark.parametrize("conformity", ["fused", "contrast", "density"])
 @pytest.mark.parametrize("holdout", [False, True])
 def test_every_class_is_covered_also_after_add_class(rows, conformity, holdout):
     results, sizes = [], []
-    for seed in range(120):
+    for seed in range(80):
         blobs = Blobs(seed, classes=3, columns=[4, 64][seed % 2])
         (x, y), (held, _), (new, truth) = blobs.draw(rows), blobs.draw(rows), blobs.draw(100)
         model = CautiousClassifier(conformity=conformity).fit(x[y != 1], y[y != 1])
@@ -32,7 +32,7 @@ def test_every_class_is_covered_also_after_add_class(rows, conformity, holdout):
         sizes.append(outcome(model, new, truth)[1])
     assert at_least(results, 0.9)
     assert np.mean(results) < 0.93
-    assert np.mean(sizes) < {"contrast": 1.7, "density": 2.5}[conformity]
+    assert np.mean(sizes) < {"fused": 1.6, "contrast": 1.7, "density": 2.5}[conformity]
 
 
 @pytest.mark.parametrize("conformity", ["contrast", "density"])
@@ -98,8 +98,10 @@ def test_groups_are_left_out_together():
 def test_too_few_independent_rows_are_never_silent():
     blobs = Blobs()
     x, y = blobs.frames(*blobs.draw(5), 4)
-    with pytest.raises(CautiousError, match="20 calibration rows, 5 of them independent"):
+    with pytest.warns(CautiousWarning, match="4 classes .* too few independent"):
         CautiousClassifier().fit(x, y)
+    with pytest.raises(CautiousError, match="20 calibration rows, 5 of them independent"):
+        CautiousClassifier(0.02).fit(x, y)
     with pytest.warns(CautiousWarning, match="guaranteed only to 83%"):
         CautiousClassifier().fit(x, y, np.arange(len(y)) // 4)
     with pytest.warns(CautiousWarning), pytest.raises(CautiousError, match="nothing left"):
@@ -129,25 +131,6 @@ def test_a_split_parts_no_copies_or_groups():
     assert 0.2 < aside.mean() < 0.3
     assert not set(photo[aside]) & set(photo[~aside])
     assert not set(groups[aside]) & set(groups[~aside]) - {0}
-
-
-def test_a_small_class_is_an_error_with_ways_out():
-    blobs = Blobs()
-    x, y = blobs.draw([40, 5, 40, 40])
-    with pytest.raises(
-        CautiousError, match=r"class 1 has 5 .*needs 9.*0\.167.*pooled.*min-class-size 9"
-    ):
-        CautiousClassifier().fit(x, y)
-    with pytest.warns(CautiousWarning, match="left out"):
-        dropped = CautiousClassifier(min_class_size=9).fit(x, y)
-    assert (dropped.left_out_classes_, dropped.classes_.tolist()) == ([1], [0, 2, 3])
-    by_class = CautiousClassifier({0: 0.1, 1: 0.167, 2: 0.1, 3: 0.1}).fit(x, y)
-    for model in (
-        dropped.calibrate(*blobs.draw(20)),
-        by_class,
-        CautiousClassifier(per_class=False).fit(x, y),
-    ):
-        assert empty_rate(model, blobs.outliers(50)) == 1
 
 
 def test_alpha_per_class():

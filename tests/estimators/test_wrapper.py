@@ -4,8 +4,9 @@ import pytest
 import torch
 from scipy import sparse
 from scipy.special import softmax
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -13,7 +14,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import LinearSVC
 
-from cautious import CautiousError, ConformalClassifier, evaluate, load
+from cautious import (
+    CautiousError,
+    CautiousWarning,
+    ConformalClassifier,
+    LinearProbe,
+    evaluate,
+    load,
+)
 from tests.support import Blobs, check_outcomes, empty_rate, outcome
 
 
@@ -155,3 +163,59 @@ def test_a_holdout_may_have_missing_values_if_the_estimator_takes_them():
         *blobs.draw(100), holdout=(held, y)
     )
     check_outcomes([outcome(model, *blobs.draw(500))], 1.3, 0.85)
+
+
+@pytest.mark.parametrize("gate", [False, True])
+def test_cross_validation_loses_no_rows_and_keeps_copies_together(gate, tmp_path):
+    results, forest = [], ExtraTreesClassifier(15, random_state=0)
+    for seed in range(16):
+        blobs = Blobs(seed, classes=3)
+        x, y = blobs.frames(*blobs.draw(19), 3)
+        model = ConformalClassifier(LinearProbe() if gate else forest, gate=gate, cv=5).fit(x, y)
+        results.append(outcome(model, *blobs.draw(200)))
+    check_outcomes(results, 2.4)
+    assert model.model_.calibration.ranks(True).rows.tolist() == [57] * 3
+    np.testing.assert_allclose(
+        model.predict_proba(x), clone(model.estimator).fit(x, y).predict_proba(x), atol=1e-6
+    )
+    if gate:
+        model.save(tmp_path / "model")
+        assert empty_rate(loaded := load(tmp_path / "model"), blobs.outliers(20)) == 1
+        assert loaded.calibrate(*blobs.draw(9)).model_.density.counts.tolist() == [57] * 3
+
+
+def test_out_of_fold_scores_come_from_an_estimator_without_the_group():
+    x, y = Blobs(classes=3, columns=4).draw([40, 40, 4])
+    groups = np.where(y == 2, 0, np.arange(len(y)) % 4)
+    model = ConformalClassifier(LogisticRegression(), 0.2, cv=4)
+    with pytest.warns(CautiousWarning, match="Class 2 has no promise"):
+        scores = model.fit(x, y, groups).model_.calibration.rows.scores
+    for group in range(4):
+        out = groups == group
+        p = LogisticRegression().fit(x[~out], y[~out]).predict_proba(x[out & (y < 2)])
+        np.testing.assert_allclose(scores[out & (y < 2)], p[range(20), y[out & (y < 2)]])
+    with pytest.raises(CautiousError, match="one group"):
+        model.fit(x, y, np.ones(len(y)))
+    with pytest.raises(CautiousError, match="place of a holdout"):
+        model.fit(x, y, holdout=(x, y))
+    with pytest.raises(CautiousError, match="number of folds"):
+        model.set_params(cv=1).fit(x, y)
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+def test_fit_arguments_reach_the_estimator_with_their_rows(cv):
+    seen = []
+
+    class Recording(LogisticRegression):
+        def fit(self, X, y, sample_weight=None, tag=None):
+            seen.append((tag, np.array_equal(sample_weight, np.abs(X[:, 0]))))
+            return super().fit(X, y, sample_weight)
+
+    x, y = Blobs(columns=4).draw(40)
+    model = ConformalClassifier(make_pipeline(Recording()), cv=cv)
+    model.fit(x, y, recording__sample_weight=np.abs(x[:, 0]).tolist(), recording__tag="t" * 160)
+    assert seen == [("t" * 160, True)] * (1 + (cv or 0))
+    with pytest.raises(CautiousError, match="159 entries for 160 rows"):
+        model.fit(x, y, recording__sample_weight=np.ones(159))
+    with pytest.raises(CautiousError, match="sample_weight would change nothing"):
+        ConformalClassifier().fit(x, y, sample_weight=np.ones(160))

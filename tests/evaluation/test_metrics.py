@@ -18,7 +18,7 @@ def model():
 
 def test_figures_follow_from_the_sets(model):
     figures = json.loads(json.dumps(evaluate(model, X, Y, budget=Budget(20))))
-    hits, order = covered(model, X, Y), np.argsort(-model.log_density(X))
+    hits, order = covered(model, X, Y), np.argsort(-model.predict_proba(X))
     assert figures["coverage"] == hits.mean()
     assert figures["coverage_interval"] == pytest.approx(
         binomtest(hits.sum(), len(Y)).proportion_ci()

@@ -61,7 +61,7 @@ def test_a_few_long_bursts_are_refused(columns, bursts, jitter):
     with pytest.raises(
         CautiousError, match=f"{30 * bursts} calibration rows, [1-7] of them independent"
     ):
-        CautiousClassifier().fit(*blobs.frames(*blobs.draw(bursts), 30, jitter))
+        CautiousClassifier(0.05).fit(*blobs.frames(*blobs.draw(bursts), 30, jitter))
 
 
 def test_a_class_of_several_kinds_as_tight_as_another_class_is_no_bursts():

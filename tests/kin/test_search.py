@@ -54,7 +54,7 @@ def test_leave_out_scores_equal_a_density_without_the_kin(columns, device):
     y[[0, 70]] = 2
     order = np.argsort(y, kind="stable")
     x, y, photo, groups = x[order], y[order], photo[order], groups[order]
-    model = CautiousClassifier(device=device).fit(x, y, groups).model_
+    model = CautiousClassifier(conformity="contrast", device=device).fit(x, y, groups).model_
     points = unit(x) if columns > 6 else x
     for place, row in enumerate(model.held.source):
         kept = (photo != photo[row]) & ((groups != "site") | (groups[row] != "site"))
@@ -62,7 +62,7 @@ def test_leave_out_scores_equal_a_density_without_the_kin(columns, device):
         sums += np.log(np.bincount(y[kept]) / np.bincount(y))
         assert model.calibration.rows.own[place].item() == pytest.approx(sums[y[row]], abs=0.15)
         total = np.logaddexp.reduce(sums)
-        assert model.calibration.rows.log_total[place].item() == pytest.approx(total, abs=0.15)
+        assert model.calibration.rows.familiarity[place].item() == pytest.approx(total, abs=0.15)
 
 
 def test_close_rows_are_natural_in_a_narrow_or_coarse_table():
