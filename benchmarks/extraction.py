@@ -1,9 +1,10 @@
-"""Inception-v3 from JPEG files to features, and whether the fast path changes coverage."""
+"""Inception-v3 and DINOv2 from JPEG files to features, and whether the fast path changes coverage."""
 
 import shutil
 import sys
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import timm
@@ -20,22 +21,22 @@ from cautious.features.store import write_store
 from cautious.sources.detect import read_source
 
 PHOTOS = {"500 × 375": ((500, 375), 320), "4,032 × 3,024": ((4032, 3024), 48)}
+BACKBONES = {"Inception-v3": (DEFAULT_BACKBONE, PHOTOS), "DINOv2": ("dinov2", ["500 × 375"])}
 
 
-def networks(folder):
+def networks(folder, spec):
     """Each is loaded and compiled before the clock starts, as ours is."""
     sys.modules["openvino_telemetry"] = None  # OpenVINO would report its use.
     import onnxruntime
     import openvino
 
-    network, file = (
-        timm.create_model(DEFAULT_BACKBONE, pretrained=True, num_classes=0).eval(),
-        folder / "network.onnx",
-    )
+    side, file = spec.transform.height, folder / "network.onnx"
+    sized = {} if spec.name == DEFAULT_BACKBONE else {"img_size": side}
+    network = timm.create_model(spec.name, pretrained=True, num_classes=0, **sized).eval()
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            network,
-            torch.zeros(1, 3, 299, 299),
+            torch.nn.Sequential(network),  # So that only the images count as inputs.
+            torch.zeros(1, 3, side, side),
             file,
             dynamo=False,
             input_names=["x"],
@@ -56,20 +57,25 @@ def networks(folder):
 
 
 def speed(folder):
-    backbone, others, rates = Encoder(BackboneChoice(device="cpu")), networks(folder), {}
-    for name, (size, count) in PHOTOS.items():
-        photos = write_jpegs(folder / name, count, size)
+    rates, columns = {}, []
+    photos = {name: write_jpegs(folder / name, *shape[::-1]) for name, shape in PHOTOS.items()}
+    for title, (choice, kinds) in BACKBONES.items():
+        backbone = Encoder(BackboneChoice(choice, device="cpu"))
+        others, shape = networks(folder, backbone.spec), backbone.spec.transform.height
+        stock = partial(stock_loop, batch_size=8, backbone=backbone.spec.name, size=shape)
+        for name in kinds:
 
-        def ours(photos=photos):
-            write_store(folder / "store", read_source(photos), backbone)
-            shutil.rmtree(folder / "store")
+            def ours(files=photos[name], backbone=backbone):
+                write_store(folder / "store", read_source(files), backbone)
+                shutil.rmtree(folder / "store")
 
-        loops = {
-            key: lambda p=photos, f=forward: stock_loop(p, f, 8) for key, forward in others.items()
-        }
-        for key, taken in race({"cautious, to the store": ours} | loops, 2).items():
-            rates.setdefault(key, []).append(f"{count / taken:.1f}")
-    return markdown_table(["images a second", *PHOTOS], [[key, *row] for key, row in rates.items()])
+            loops = {key: partial(stock, photos[name], forward) for key, forward in others.items()}
+            for key, taken in race({"cautious, to the store": ours} | loops, 2).items():
+                rates.setdefault(key, []).append(f"{PHOTOS[name][1] / taken:.1f}")
+            columns.append(f"{title}, {name}")
+    return markdown_table(
+        ["images a second", *columns], [[key, *row] for key, row in rates.items()]
+    )
 
 
 def faithfulness():

@@ -12,8 +12,9 @@ from torchvision.datasets import ImageFolder
 from cautious.features.spec import DEFAULT_BACKBONE
 
 
-def stock_loop(folder, forward, batch_size, workers=None):
-    config = timm.get_pretrained_cfg(DEFAULT_BACKBONE).to_dict()
+def stock_loop(folder, forward, batch_size, workers=None, backbone=DEFAULT_BACKBONE, size=None):
+    config = timm.get_pretrained_cfg(backbone).to_dict()
+    config["input_size"] = (3, size, size) if size else config["input_size"]
     images = ImageFolder(
         folder, timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=config))
     )

@@ -6,7 +6,7 @@ novelty_level: 0.05
 extract:
   resize: crop
 calibrate:
-  conformity: contrast
+  conformity: fused
   bandwidth: auto
   normalize: auto
   near_copies: auto

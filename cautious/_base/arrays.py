@@ -114,6 +114,13 @@ def collect(batches: Iterable[Iterable[Tensor]], total: int) -> list[Tensor]:
     return results
 
 
+def in_order(batches: Iterable[tuple[np.ndarray, Iterable[Tensor]]], total: int) -> list[Tensor]:
+    """As `collect`, for batches that come in any order, each with its rows' places."""
+    places, *results = collect(([torch.from_numpy(at), *parts] for at, parts in batches), total)
+    order = places.argsort()
+    return [result[order] for result in results]
+
+
 def by_class(classes: np.ndarray, n_classes: int = 0) -> list[np.ndarray]:
     """For each class number, the positions in `classes` that hold it, in order."""
     ends = np.bincount(classes, minlength=n_classes).cumsum()
@@ -171,6 +178,10 @@ class Columns:
     def collect(cls, parts: Iterable[Self], total: int) -> Self:
         """`concat` for parts that are being computed; see `collect`."""
         return cls(*collect((part.tensors().values() for part in parts), total))
+
+    @classmethod
+    def in_order(cls, parts: Iterable[tuple[np.ndarray, Self]], total: int) -> Self:
+        return cls(*in_order(((at, part.tensors().values()) for at, part in parts), total))
 
     @classmethod
     def concat(cls, parts: list[Self]) -> Self:

@@ -14,6 +14,7 @@ from cautious._base.errors import CautiousError, CautiousWarning, cause
 from cautious.cli import (
     calibrate,
     classes,
+    compare,
     demo,
     evaluate,
     extract,
@@ -43,6 +44,7 @@ app = typer.Typer(
 )
 for _command in (
     extract.extract,
+    compare.compare,
     calibrate.calibrate,
     predict.predict,
     evaluate.evaluate,

@@ -17,10 +17,12 @@ def reader(
     device: str,
     *,
     resize: str | None = None,
+    size: int | None = None,
     label: str | None = None,
     split: str | None = None,
 ) -> Reader:
-    return Reader(BackboneChoice(backbone, weights, resize, precision, device), label, split, note)
+    choice = BackboneChoice(backbone, weights, resize, precision, device, size=size)
+    return Reader(choice, label, split, note)
 
 
 def class_alphas(entries: list[str] | None) -> dict[str, str]:

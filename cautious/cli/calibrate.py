@@ -31,7 +31,9 @@ def calibrate(
     max_error_rate: options.MaxErrorRate = None,
     confidence: options.Confidence = None,
     no_error_rate: options.NoErrorRate = False,
-    conformity: Annotated[str | None, Option(help="contrast (the default) or density.")] = None,
+    conformity: Annotated[
+        str | None, Option(help="fused (the default), contrast or density.")
+    ] = None,
     probe: Annotated[
         bool, Option("--probe", help="A linear classifier, gated by the density.")
     ] = False,
@@ -45,7 +47,7 @@ def calibrate(
         Option("--shoots/--no-shoots", help="Whether photos come in shoots. [default: tested]"),
     ] = None,
     min_class_size: Annotated[
-        int | None, Option(help="Leave out classes with fewer calibration rows.")
+        int | None, Option(help="Leave out classes with fewer rows to set the thresholds on.")
     ] = None,
     bandwidth: Annotated[str | None, Option(help="The kernel's h, or auto.")] = None,
     normalize: Annotated[
@@ -57,6 +59,7 @@ def calibrate(
     novelty_level: options.NoveltyLevel = None,
     backbone: options.Backbone = None,
     weights: options.Weights = None,
+    size: options.InputSize = None,
     resize: options.Resize = None,
     precision: options.Precision = "auto",
     label: options.Label = None,
@@ -64,6 +67,7 @@ def calibrate(
         int | None, Option(help="For splits and samples. [default: the model's, or 0]")
     ] = None,
     device: options.Device = "auto",
+    verbose: options.Verbose = False,
     overwrite: options.Overwrite = False,
     config: options.Config = None,
 ) -> None:
@@ -95,13 +99,17 @@ def calibrate(
         no_error_rate,
     )
     recipe = Recipe(groups, test_fraction, holdout_fraction, leave_one_out)
-    reader = arguments.reader(backbone, weights, precision, device, resize=resize, label=label)
+    reader = arguments.reader(
+        backbone, weights, precision, device, resize=resize, size=size, label=label
+    )
     request = job.Request(settings, recipe, changes, probe)
-    model, figures = job.calibrate(data, output, holdout, request, reader, overwrite)
-    say_classes(model)
-    say_model(model, output)
+    model, expected, figures = job.calibrate(data, output, holdout, request, reader, overwrite)
+    say_classes(model, verbose)
+    say_model(model, output, verbose)
     if figures is None:
         say_doubts(model, None)
     else:
         say()
         say_evaluation(model, figures)
+    say()
+    say(str(expected))

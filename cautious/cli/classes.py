@@ -17,10 +17,10 @@ Output = Annotated[Path | None, Option("--output", "-o", help="Where to save. [d
 
 @app.command("list")
 def list_classes(model: options.Model) -> None:
-    """Print each class's rows and threshold."""
+    """Print each class's rows, promise and threshold."""
     from cautious.jobs.policy import load_model
 
-    say_classes(load_model(model, "cpu"))
+    say_classes(load_model(model, "cpu"), verbose=True)
 
 
 @app.command()

@@ -12,6 +12,7 @@ def extract(
     output: Annotated[Path, Option("--output", "-o", help="The feature store, a folder.")],
     backbone: options.Backbone = None,
     weights: options.Weights = None,
+    size: options.InputSize = None,
     resize: options.Resize = None,
     precision: options.Precision = "auto",
     label: options.Label = None,
@@ -25,7 +26,7 @@ def extract(
     from cautious.jobs import extract as job
 
     reader = arguments.reader(
-        backbone, weights, precision, device, resize=resize, label=label, split=split
+        backbone, weights, precision, device, resize=resize, size=size, label=label, split=split
     )
     if (data := job.extract(images, output, reader, overwrite)) is not None:
         unreadable = f", {len(data.problems):,} unreadable" if data.problems else ""

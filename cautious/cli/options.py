@@ -16,11 +16,14 @@ Config = Annotated[
 Backbone = Annotated[
     str | None,
     Option(
-        help="A timm model, or a file from train-backbone. "
+        help="dinov2, dinov2-base, a timm model, or a file from train-backbone. "
         "[default: the model's, or inception_v3.tv_in1k]"
     ),
 ]
 Weights = Annotated[Path | None, Option(help="A local weights file for the backbone.")]
+InputSize = Annotated[
+    int | None, Option(help="The side of the backbone's input, in pixels. [default: its own]")
+]
 Resize = Annotated[
     str | None, Option(help="crop (as the weights ask), or pad or squash to keep the whole frame.")
 ]
@@ -78,3 +81,4 @@ Seed = Annotated[int, Option(help="For splits, samples and draws.")]
 Report = Annotated[Path | None, Option(help="Also write an HTML page with plots and a gallery.")]
 Epochs = Annotated[int, Option(help="Passes over the training images.")]
 Size = Annotated[int, Option(help="The side of the network's input, in pixels.")]
+Verbose = Annotated[bool, Option("--verbose", help="Also list every class with its threshold.")]

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,26 +38,36 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         say("  ".join([first.ljust(widths[0]), *cells]))
 
 
-def say_classes(model: "Model") -> None:
-    """Each class's rows and threshold."""
-    ranks, density = model.calibration.ranks(True), model.head.density
+def say_classes(model: "Model", verbose: bool = False) -> None:
+    """Each class's rows and promise. Of many classes, only the rare ones, unless `verbose`."""
+    ranks, density, strata = model.calibration.ranks(True), model.head.density, model.strata()
     columns: dict[str, Any] = {
         "class": [model.class_name(label) for label in model.classes.tolist()],
         "rows": ["-"] * len(ranks.rows) if density is None else density.counts,
         "calibration rows": ranks.rows,
-        "threshold": [f"{threshold:.4g}" for threshold in model.thresholds().tolist()],
     }
     if (ranks.units < ranks.rows).any():
         columns["independent"] = ranks.units
-    say_table(list(columns), zip(*columns.values(), strict=True))
+    columns["promise"] = strata.promises
+    if verbose:
+        columns["threshold"] = [f"{threshold:.4g}" for threshold in model.thresholds().tolist()]
+    shown = strata.rare | (verbose or len(model.classes) <= _MOST_CLASSES)
+    if shown.any():
+        say_table(list(columns), compress(zip(*columns.values(), strict=True), shown))
+    if not shown.all():
+        promise = "their own promise" if model.policy.per_class else "one pooled promise"
+        say(f"{(~shown).sum():,} classes have {promise}; cautious classes list shows them.")
+    for sentence in strata.sentences():
+        say(sentence)
 
 
-def say_model(model: "Model", path: Path) -> None:
+def say_model(model: "Model", path: Path, verbose: bool = False) -> None:
     """What it is, and what it made of its data."""
     source = "leave-one-out" if model.leaves_one_out else "a holdout"
     kind = "per-class" if model.policy.per_class else "pooled"
-    density = f", bandwidth {model.density.bandwidth:.3g}" if model.head.density else ""
-    score = f"{model.settings.conformity} score{density}"
+    score = f"{model.settings.conformity} score"
+    if verbose and model.head.density:
+        score += f", bandwidth {model.density.bandwidth:.3g}"
     say(f"{path}: {len(model.classes):,} classes, {score}, {kind} thresholds from {source}")
     for sentence in filter(None, (model.schema.kind, model.notes.kin)):
         say(str(sentence))

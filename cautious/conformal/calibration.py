@@ -101,6 +101,12 @@ class Calibration:
             self._strata[key] = strata
         return strata
 
+    @property
+    def accuracy(self) -> float:
+        """The share of the pool whose best guess is right, with kin counted once."""
+        weights = self._pool_weights
+        return (weights[self._pool.best == self._pool.classes].sum() / weights.sum()).item()
+
     def novelty_p(self, familiarity: Tensor) -> Tensor:
         """(n,) float64: the rank of each familiarity among the pool's."""
         return self._novelty.p_values(familiarity[:, None])[:, 0]

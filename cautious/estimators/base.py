@@ -270,7 +270,7 @@ class SetClassifier(ClassifierMixin, BaseEstimator):
 
 def _sets(model: Model, x: Any, alpha: Alpha | None) -> Any:
     thresholds = model.thresholds(alpha)
-    return model.gather(x, lambda batch: batch.sets(thresholds))
+    return model.gather(x, lambda batch: batch.sets(thresholds), alpha)
 
 
 def _present(value: Value | None, name: str) -> Value:

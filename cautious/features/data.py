@@ -24,6 +24,7 @@ def extract(
     *,
     backbone: str | BackboneSpec | None = None,
     weights: str | Path | None = None,
+    size: int | None = None,
     resize: str | None = None,
     precision: str = "auto",
     device: str = "auto",
@@ -33,7 +34,8 @@ def extract(
     """The `features`, `labels` and `paths` of a folder, a table, or a list of paths or PIL images.
 
     output: a feature store to write or resume; without one, features are float32 in memory.
-    backbone: a timm name, or a model's `backbone_`. weights: a local file for it.
+    backbone: "dinov2", "dinov2-base", a timm name, or a model's `backbone_`.
+    weights: a local file for it. size: the side of its input, in pixels.
     resize: "crop" as the weights ask, or "pad" or "squash" to keep the whole frame.
     label: the column of a table that holds the labels.
 
@@ -46,7 +48,7 @@ def extract(
             "thresholds on validation images (holdout=), or coverage is not guaranteed."
         )
     name, like = (None, backbone) if isinstance(backbone, BackboneSpec) else (backbone, None)
-    network = Encoder(BackboneChoice(name, weights, resize, precision, device, like))
+    network = Encoder(BackboneChoice(name, weights, resize, precision, device, like, size))
     if output is None:
         result = in_memory(source, network)
         store.check_readable(source, result.problems)

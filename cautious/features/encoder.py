@@ -1,16 +1,24 @@
 """A frozen network, ready to turn pixels into features."""
 
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cautious._base.devices import cpu_has, fast_bfloat16, pick_device, within_memory
+from cautious._base.devices import fast_bfloat16, pick_device, within_memory
 from cautious._base.errors import CautiousError, check_choice
 from cautious.features import small_cnn
-from cautious.features.spec import DEFAULT_BACKBONE, RESIZES, BackboneSpec, Transform
+from cautious.features.spec import (
+    ALIASES,
+    DEFAULT_BACKBONE,
+    RESIZES,
+    BackboneSpec,
+    Transform,
+    full_name,
+)
 from cautious.sources.source import SPLIT, TEST, TRAIN, TRAINED, VAL, Source
 
 PRECISIONS = ("auto", "float32", "bfloat16")
@@ -28,6 +36,7 @@ class BackboneChoice:
     precision: str = "auto"
     device: str = "auto"
     like: BackboneSpec | None = None
+    size: int | None = None  # The side of the network's input, in pixels.
 
 
 class Encoder:
@@ -35,13 +44,17 @@ class Encoder:
 
     def __init__(self, choice: BackboneChoice) -> None:
         from cautious.features.folding import fold
-        from cautious.features.weights import create_network, digest
+        from cautious.features.weights import create_network, digest, set_size
 
         check_choice("precision", choice.precision, PRECISIONS)
         check_choice("resize", choice.resize or "crop", RESIZES)
         self.precision = choice.precision
         self.device, like = pick_device(choice.device), choice.like
         name, weights = choice.name or (like.name if like else DEFAULT_BACKBONE), choice.weights
+        size = choice.size or (like.transform.height if like else _usual_size(name))
+        if choice.size is not None and not (isinstance(size, Integral) and choice.size > 0):
+            raise CautiousError(f"size is {choice.size!r}; give a number of pixels, such as 224.")
+        name = full_name(name)
         if not weights and Path(name).is_file():
             name, weights = small_cnn.NAME, name
         elif not weights and like and like.name == name:
@@ -52,25 +65,31 @@ class Encoder:
             trained = small_cnn.Trained.load(Path(weights or name))
             network: nn.Module = trained.network.body
             transform, self.seen = small_cnn.transform(trained.side), trained.seen
+            if choice.size not in (None, trained.side):
+                raise CautiousError(
+                    f"this backbone was trained at {trained.side} pixels; leave out the size."
+                )
         else:
             network = create_network(name, weights)
             transform = _transform(network)
+        if like and not choice.resize:
+            transform = like.transform
+        if size and size != transform.height:
+            width = round(size * transform.width / transform.height)
+            transform = replace(transform, height=int(size), width=width)
         if choice.resize in ("pad", "squash"):
             transform = replace(transform, resize=choice.resize, crop_pct=1.0)
-        elif like and not choice.resize:
-            transform = like.transform
         self.spec = BackboneSpec(name, weights, digest(network), transform)
         if like and not like.same_as(self.spec):
             raise CautiousError(
-                f"the model was fitted on {like}, and this is {self.spec}; leave out --backbone "
-                "and --resize, and give the original weights file with --weights if it moved."
+                f"the model was fitted on {like}, and this is {self.spec}; leave out --backbone, "
+                "--size and --resize. If the weights file moved, give it with --weights."
             )
         fast = choice.precision == "auto" and fast_bfloat16(self.device)
         self.dtype = torch.bfloat16 if fast or choice.precision == "bfloat16" else torch.float32
-        onednn = self.device.type == "cpu" and cpu_has(
-            "avx2" if self.dtype == torch.float32 else "avx512_bf16"
-        )
-        fold(network.eval().requires_grad_(False), onednn)
+        if name != small_cnn.NAME:
+            set_size(network, name, transform.height, transform.width, choice.size is not None)
+        fold(network.eval().requires_grad_(False), self.device, self.dtype)
         self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.batch_size = _BATCH_SIZES[self.device.type]
 
@@ -120,6 +139,10 @@ def normalized(pixels: Tensor, transform: Transform) -> Tensor:
         for values in (transform.mean, transform.std)
     )
     return pixels.flatten(2).float().sub_(mean).div_(std).view(pixels.shape).permute(0, 3, 1, 2)
+
+
+def _usual_size(name: str) -> int | None:
+    return ALIASES.get(name.lower(), (name, None))[1]
 
 
 def _transform(network: nn.Module) -> Transform:

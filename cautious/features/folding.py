@@ -7,6 +7,16 @@ from timm.layers import BatchNormAct2d, ConvNormAct
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from cautious._base.devices import cpu_has
+from cautious.features.transformer import fold_blocks
+
+_OPERATORS = (
+    "_convolution_pointwise",
+    "_linear_pointwise",
+    "_reorder_convolution_weight",
+    "_reorder_linear_weight",
+)
+
 
 class PackedConvReLU(nn.Module):
     """One oneDNN call, on weights that are put into its layout once and not for every batch."""
@@ -27,8 +37,19 @@ class PackedConvReLU(nn.Module):
         )
 
 
-def fold(network: nn.Module, onednn: bool) -> None:
-    """In place, for timm's `ConvNormAct` blocks, of which the Inception networks consist."""
+def fold(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+    """In place, for vision transformers and for timm's `ConvNormAct` blocks, of which the Inception
+    networks consist. The network is then to be moved to `device` and `dtype`.
+    """
+    on_cpu, rounded = device.type == "cpu", dtype == torch.bfloat16
+    # These operators are private, so a release of torch may lack them.
+    onednn = (
+        on_cpu
+        and cpu_has("avx512_bf16" if rounded else "avx2")
+        and all(hasattr(torch.ops.mkldnn, name) for name in _OPERATORS)
+    )
+    # Without AMX, torch's fused attention in bfloat16 takes over twice as long as plain products.
+    fold_blocks(network, onednn, plain=on_cpu and rounded and not cpu_has("amx_bf16"))
     blocks: list[Any] = list(network.modules())
     for block in blocks:
         if type(block) is ConvNormAct and (type(block.conv), type(block.bn)) == (

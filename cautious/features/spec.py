@@ -7,6 +7,11 @@ from typing import Any
 from cautious._base.errors import CautiousError, check_choice
 
 DEFAULT_BACKBONE = "inception_v3.tv_in1k"
+# Short names, each for a timm model and an input size.
+ALIASES = {
+    "dinov2": ("vit_small_patch14_dinov2.lvd142m", 224),
+    "dinov2-base": ("vit_base_patch14_dinov2.lvd142m", 224),
+}
 RESIZES = ("crop", "pad", "squash")
 MAX_INPUT_SIDE = 4096
 
@@ -45,13 +50,15 @@ class BackboneSpec:
         return cls(record["name"], record["weights"], record["digest"], transform)
 
     def __str__(self) -> str:
-        return f"{self.name} (weights {self.digest[:8]}, resize {self.transform.resize})"
+        shape = f"size {self.transform.height}, resize {self.transform.resize}"
+        return f"{self.name} (weights {self.digest[:8]}, {shape})"
 
     def same_as(self, other: "BackboneSpec") -> bool:
         return (self.digest, self.transform) == (other.digest, other.transform)
 
     def is_named(self, name: str) -> bool:
         """Whether `name` asks for it: with or without its tag, or by its file."""
+        name = full_name(name)
         return (
             self.name in (name, name.partition(".")[0])
             or self.name.partition(".")[0] == name
@@ -65,6 +72,10 @@ class BackboneSpec:
                 f"these features come from {other}, and the model's or the others from {self}; "
                 "give the images themselves, or extract them all with one backbone."
             )
+
+
+def full_name(name: str) -> str:
+    return ALIASES.get(name.lower(), (name,))[0]
 
 
 def check_untrained(x: Any) -> None:

@@ -1,6 +1,7 @@
 """A timm network with the right weights in it."""
 
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -9,14 +10,22 @@ from torch import nn
 from xxhash import xxh3_64_intdigest
 
 from cautious._base.errors import CautiousError, cause, listing
+from cautious.features.spec import ALIASES
 
 _AUXILIARY_HEAD = "AuxLogits"
 
 
+def check_name(name: str) -> None:
+    if ":" not in name and not timm.is_model(name):
+        raise CautiousError(
+            f"timm has no model {name!r}; use {' or '.join(ALIASES)}, or a name from "
+            "timm.list_pretrained()."
+        )
+
+
 def create_network(name: str, weights: str | None) -> nn.Module:
     """Without its classifier, with weights from timm's hub or from the local file `weights`."""
-    if ":" not in name and not timm.is_model(name):
-        raise CautiousError(f"timm has no model {name!r}; timm.list_pretrained() lists the names.")
+    check_name(name)
     try:
         # Layers draw random weights before they are given theirs.
         with torch.random.fork_rng(devices=[]):
@@ -55,6 +64,24 @@ def load_weights(network: nn.Module, name: str, path: Path, heads: tuple[str, ..
             "another shape. Name the model that they belong to with --backbone."
         )
     network.load_state_dict({key: given.get(key, value) for key, value in needed.items()})
+
+
+def set_size(network: nn.Module, name: str, height: int, width: int, try_it: bool) -> None:
+    """In place. Convolutions take any size as they are; position embeddings are resampled."""
+    config: Any = network.pretrained_cfg
+    if (height, width) == tuple(config["input_size"][1:]):
+        return
+    try:
+        if resizer := getattr(network, "set_input_size", None):
+            resizer(img_size=(height, width))
+        if try_it:
+            with torch.inference_mode():
+                network.eval()(torch.zeros(1, 3, height, width))
+    except Exception as error:  # Layers assert, divide by zero, or refuse a shape.
+        raise CautiousError(
+            f"{name} cannot take a size of {height} pixels ({cause(error)[:120]}); leave the size "
+            f"out, or try one near its own {config['input_size'][1]}."
+        ) from error
 
 
 def digest(network: nn.Module) -> str:

@@ -1,6 +1,7 @@
 """What the heads that learn from a density's rows have in common. Their classes can change."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from cautious._base.arrays import Matrix, take
-from cautious.conformal.calibration import RowScores
+from cautious.conformal.calibration import RowScores, Scored
 from cautious.density.kde import KernelDensity
 from cautious.heads.calibration_rows import CalibrationRows
 from cautious.heads.head import Head
@@ -36,9 +37,16 @@ class DensityHead(Head):
         """With `held`, which has the rows themselves, `x` is not read."""
         return super().honest_scores(x, classes) if held is None else self.held_scores(held)
 
-    @abstractmethod
     def held_scores(self, held: CalibrationRows) -> RowScores:
         """Each row scored without its kin."""
+        parts = (
+            (index, RowScores.of(s, held.classes[index])) for index, s in self.held_batches(held)
+        )
+        return RowScores.in_order(parts, len(held))
+
+    @abstractmethod
+    def held_batches(self, held: CalibrationRows) -> Iterator[tuple[np.ndarray, Scored]]:
+        """Some rows' numbers and their scores without their kin, until all have come."""
 
     @abstractmethod
     def rescored(self, rows: RowScores) -> RowScores:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cautious._base.arrays import collect
+from cautious._base.arrays import in_order
 from cautious._base.progress import progress
 from cautious.conformal.calibration import RowScores, Scored
 from cautious.density.downdate import Downdate
@@ -19,6 +20,8 @@ from cautious.heads.blend import Blend, Measures
 from cautious.heads.calibration_rows import CalibrationRows
 from cautious.heads.density_head import DensityHead
 from cautious.heads.gate import Gate, Totals
+
+Parts = Iterator[tuple[np.ndarray, Tensor]]  # Some rows' numbers, and a value for each class.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,23 +48,18 @@ class FusedHead(DensityHead):
         return Scored(evidence, scores, familiarity, torch.stack(totals, 1))
 
     def held_scores(self, held: CalibrationRows) -> RowScores:
-        downdate = held.downdate(self.density, self.gaussians.covariance.sample)
-        if (plan := self.plan) and shortlists.pays(self.density, held):
-            distances = downdate.distances(self.gaussians)
-            lists = shortlists.Shortlists.of(distances, held, self.density, self.blend, plan.length)
-            return lists.scores(lists.measured(held, self.density), self.blend, self.gated, plan)
-        order = []
+        if not ((plan := self.plan) and shortlists.pays(self.density, held)):
+            return super().held_scores(held)
+        lists = shortlists.Shortlists.of(
+            self._distances(held), held, self.density, self.blend, plan.length
+        )
+        return lists.scores(lists.measured(held, self.density), self.blend, self.gated, plan)
 
-        def parts() -> Iterator[RowScores]:
-            for index, distances in self._batches(downdate, len(held)):
-                order.append(index)
-                part = held[index]
-                log_density = self.density.log_density(part.rows(self.density), part.without)
-                measures = refitted(log_density, distances, part, self.density)
-                yield RowScores.of(self.scored(measures), part.classes)
-
-        scores = RowScores.collect(parts(), len(held))
-        return scores[np.concatenate(order).argsort()]
+    def held_batches(self, held: CalibrationRows) -> Iterator[tuple[np.ndarray, Scored]]:
+        for index, distances in _rebatched(self._distances(held), self.density.batch_size):
+            part = held[index]
+            log_density = self.density.log_density(part.rows(self.density), part.without)
+            yield index, self.scored(refitted(log_density, distances, part, self.density))
 
     def rescored(self, rows: RowScores) -> RowScores:
         scored = self.gated(rows.own[:, None], Totals(*rows.totals.T.contiguous()))
@@ -102,27 +100,29 @@ class FusedHead(DensityHead):
     def _counts(self) -> Tensor:
         return torch.from_numpy(self.density.counts).to(self.density.device, torch.float64)
 
-    def _batches(self, downdate: Downdate, total: int) -> Iterator[tuple[np.ndarray, Tensor]]:
-        """The downdate's parts, joined and cut to the size that the KDE is fastest at."""
-        size, waiting = self.density.batch_size, []
-        with progress(total, "calibrating") as bar:
-            for part in downdate.distances(self.gaussians):
-                waiting.append(part)
-                total -= len(part[0])
-                if total and sum(len(index) for index, _ in waiting) < size:
-                    continue
-                index = np.concatenate([index for index, _ in waiting])
-                distances, waiting = torch.cat([values for _, values in waiting]), []
-                for some in np.array_split(np.arange(len(index)), max(1, len(index) // size)):
-                    yield index[some], distances[some[0] : some[-1] + 1]
-                    bar.update(len(some))
+    def _distances(self, held: CalibrationRows) -> Parts:
+        downdate = held.downdate(self.density, self.gaussians.covariance.sample)
+        with progress(len(held), "calibrating") as bar:
+            for index, distances in downdate.distances(self.gaussians):
+                yield index, distances
+                bar.update(len(index))
+
+
+def _rebatched(parts: Parts, size: int) -> Parts:
+    """The same rows, `size` at a time, which is what the KDE is fastest at."""
+    index, values = next(parts)
+    for more in chain(parts, [None]):
+        if more is not None:
+            index, values = np.concatenate([index, more[0]]), torch.cat([values, more[1]])
+        while len(index) >= (1 if more is None else size):
+            yield index[:size], values[:size]
+            index, values = index[size:], values[size:]
 
 
 def all_distances(downdate: Downdate, gaussians: Gaussians, total: int) -> Tensor:
     """(n, n_classes), in the queries' order."""
-    parts = ((torch.from_numpy(index), values) for index, values in downdate.distances(gaussians))
-    order, distances = collect(parts, total)
-    return distances[order.argsort()]
+    parts = ((index, [values]) for index, values in downdate.distances(gaussians))
+    return in_order(parts, total)[0]
 
 
 def refitted(

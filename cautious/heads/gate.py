@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cautious.conformal.scores import log_add
 
-# The gate closes in two steps, at these shares of ordinary rows. The first costs about a nat in all.
+# The gate closes in two steps, at these shares of ordinary rows. The first costs a nat or so.
 # That empties the set where classes are easy to tell apart, and spares the sets where they are not.
 _QUANTILES = 0.05, 0.01
 _SLOPE = 6  # The second costs so many nats for each spread beyond it.

@@ -1,7 +1,9 @@
 """The head of "Cautious Deep Learning": a Gaussian KDE for each class."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,12 +26,9 @@ class KdeHead(DensityHead):
     def score(self, batch: Tensor) -> Scored:
         return self._scored(self.density.log_density(self.density.space.encode(batch)))
 
-    def held_scores(self, held: CalibrationRows) -> RowScores:
-        parts = (
-            RowScores.of(self._scored(log_density), held.classes[block])
-            for block, log_density in held.log_densities(self.density)
-        )
-        return RowScores.collect(parts, len(held))
+    def held_batches(self, held: CalibrationRows) -> Iterator[tuple[np.ndarray, Scored]]:
+        for block, log_density in held.log_densities(self.density):
+            yield np.arange(block.start, block.stop), self._scored(log_density)
 
     def rescored(self, rows: RowScores) -> RowScores:
         scored = self._scored(rows.own[:, None], rows.totals[:, 0])

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from cautious._base.arrays import Columns, by_class
-from cautious._base.progress import progress
 from cautious.conformal.calibration import RowScores, Scored
 from cautious.conformal.scores import log_add
 from cautious.density.kde import KernelDensity
@@ -55,17 +54,9 @@ class Shortlists(Columns):
         length: int,
     ) -> "Shortlists":
         """parts: some rows' numbers in `held` and their distances, until all have come."""
-        order, counts = [], torch.from_numpy(density.counts).double()
-
-        def lists() -> Iterable[Shortlists]:
-            with progress(len(held), "shortlisting") as bar:
-                for index, distances in parts:
-                    order.append(index)
-                    yield cls.among(distances, held.traits.classes[index], counts, blend, length)
-                    bar.update(len(index))
-
-        found = cls.collect(lists(), len(held))
-        return found[np.concatenate(order).argsort()]
+        own, counts = held.traits.classes, torch.from_numpy(density.counts).double()
+        lists = ((at, cls.among(values, own[at], counts, blend, length)) for at, values in parts)
+        return cls.in_order(lists, len(held))
 
     @classmethod
     def among(

@@ -17,6 +17,7 @@ from cautious.jobs.policy import PolicyChanges, load_model
 from cautious.jobs.reading import Reader
 from cautious.model import file, kde, precomputed, wrapped
 from cautious.model.model import Model
+from cautious.model.outlook import Outlook, outlook
 from cautious.model.settings import KdeSettings, Policy, Settings, WrapperSettings, check_unchanged
 
 
@@ -35,17 +36,17 @@ def calibrate(
     request: Request,
     reader: Reader,
     overwrite: bool = False,
-) -> tuple[Model, Figures | None]:
-    """Saves the model, and returns it with its figures on the test fraction, if there is one."""
+) -> tuple[Model, Outlook, Figures | None]:
+    """Saves the model. Returns it, what to expect of it, and its figures on any test fraction."""
     file.check_output(output, overwrite)
-    recipe, test = request.recipe, None
+    recipe, test, held = request.recipe, None, None
     if recipe.leave_one_out and (request.probe or holdout or recipe.holdout_fraction is not None):
         raise CautiousError(
             "--leave-one-out sets no rows aside, while --probe, --holdout and --holdout-fraction "
             "need some; drop one or the other."
         )
     if file.is_model(data):
-        model = _recalibrated(
+        model, held = _recalibrated(
             load_model(data, reader.choice.device, request.changes), holdout, request, reader
         )
     else:
@@ -54,9 +55,10 @@ def calibrate(
         policy = request.changes.applied(Policy(), np.unique(parts.train.source.labels()))
         model, test = fit(settings, policy, parts, recipe.groups), parts.test
     file.save(model, output, overwrite)
-    return model, None if test is None else evaluation(
-        model, test.features, test.labels, include_seen=True
-    ).figures
+    figures = None
+    if test is not None:
+        figures = evaluation(model, test.features, test.labels, include_seen=True).figures
+    return model, outlook(model, held), figures
 
 
 def fit(settings: Settings, policy: Policy, parts: Division, groups: str | None) -> Model:
@@ -103,7 +105,10 @@ def _read(
     return division.divide(rows, aside, recipe, settings, division.has_test(source))
 
 
-def _recalibrated(model: Model, holdout: Path | None, request: Request, reader: Reader) -> Model:
+def _recalibrated(
+    model: Model, holdout: Path | None, request: Request, reader: Reader
+) -> tuple[Model, Any]:
+    """The new model, and the features that set its thresholds."""
     recipe = request.recipe
     if holdout is None:
         raise CautiousError("to recalibrate a saved model, give labelled data with --holdout.")
@@ -128,6 +133,5 @@ def _recalibrated(model: Model, holdout: Path | None, request: Request, reader: 
         model = precomputed.calibrate(settings, model.policy, *given)
     elif isinstance(settings, WrapperSettings):
         model = wrapped.calibrate(model, settings, *given)
-    return model.with_notes(
-        caveat=division.caveat(held), group_column=model.notes.group_column or groups
-    )
+    column = model.notes.group_column or groups
+    return model.with_notes(caveat=division.caveat(held.source), group_column=column), held.features

@@ -34,7 +34,7 @@ class Division:
 
     @property
     def caveat(self) -> str | None:
-        return caveat(self.train if self.holdout is None else self.holdout)
+        return caveat((self.train if self.holdout is None else self.holdout).source)
 
 
 def split_for(source: Source, *wanted: str) -> np.ndarray:
@@ -106,9 +106,9 @@ def share_of(
     return _part(holdout, fraction, holdout_arguments(holdout, groups), settings)[1]
 
 
-def caveat(calibration: FeatureSet) -> str | None:
+def caveat(calibration: Source) -> str | None:
     """Why thresholds from these rows carry no guarantee, if they carry none."""
-    if not imagenet.mostly_training_images(calibration.source):
+    if not imagenet.mostly_training_images(calibration):
         return None
     return (
         "Coverage is not guaranteed: the thresholds come from ImageNet training images, which a "

@@ -115,6 +115,7 @@ class Reader:
             "--backbone": choice.name and not any(spec.is_named(choice.name) for spec in specs),
             "--resize": choice.resize
             and all(spec.transform.resize != choice.resize for spec in specs),
+            "--size": choice.size and all(spec.transform.height != choice.size for spec in specs),
             "--weights": weights and all(spec.weights != weights for spec in specs),
             "--precision": choice.precision != "auto",
         }

@@ -141,9 +141,9 @@ class Model:
             for _, batch in self.head.batches(rows, "scoring")
         )
 
-    def gather(self, x: Any, pick: Callable[[Assessment], Any]) -> Any:
+    def gather(self, x: Any, pick: Callable[[Assessment], Any], alpha: Alpha | None = None) -> Any:
         """What `pick` takes from each batch, for all of `x`."""
-        batches = ([pick(batch)] for batch in self.assess(x))
+        batches = ([pick(batch)] for batch in self.assess(x, alpha))
         return self.head.output(collect(batches, count_rows(as_rows(x)))[0], x)
 
     def risks(self, x: Any, selector: Selector) -> tuple[np.ndarray, np.ndarray]:

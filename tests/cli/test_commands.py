@@ -44,7 +44,7 @@ def test_images_and_their_store_give_the_same_model(cli, photos, tiny_flags, tmp
     cli("calibrate", tmp_path / "b", "-o", tmp_path / "b", "--holdout", photos / "holdout")
     thresholds = load(tmp_path / "a").thresholds_
     np.testing.assert_array_equal(load(tmp_path / "b").thresholds_, thresholds)
-    assert printed.splitlines()[1].split()[:4] == ["blue", "40", "20", f"{thresholds[0]:.4g}"]
+    assert printed.splitlines()[1].split() == ["blue", "40", "20", "own"]
     assert cli("evaluate", tmp_path / "a", photos / "test", "--json").json["top1"] > 0.9
     cli("evaluate", tmp_path / "a", photos / "holdout", fails="every one of these rows")
 
@@ -165,7 +165,7 @@ def test_probe_budget_and_fdr(cli, npz, tmp_path):
 
 def test_alpha_by_class_and_small_classes(cli, npz, tmp_path):
     data, model = npz("rows", [30, 30, 30, 4]), tmp_path / "model"
-    cli("calibrate", data, "-o", model, fails="class 3 has 4 calibration rows")
+    assert "Class 3 has no promise" in cli("calibrate", data, "-o", model).out
     assert "left out" in cli("calibrate", data, "-o", model, "--min-class-size", 9).err
     cli("calibrate", data, "-o", model, "--class-alpha", "3=0.2")
     assert load(model).alpha == {0: 0.1, 1: 0.1, 2: 0.1, 3: 0.2}

@@ -8,6 +8,8 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from cautious import CautiousError, CautiousWarning, extract, load
+from cautious.features import folding
+from tests.support import picture
 
 
 def test_features_are_timms(photos, tiny, device):
@@ -89,3 +91,48 @@ def test_the_callers_random_state_is_untouched(photos, tiny):
     before = torch.get_rng_state()
     extract(photos / "test" / "red" / "000.png", **tiny)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.fixture(scope="module")
+def transformer(tmp_path_factory):
+    """DINOv2's architecture with random weights, and its features at 70 pixels by timm alone."""
+    torch.manual_seed(0)
+    network = timm.create_model("vit_small_patch14_dinov2", num_classes=0).eval()
+    for name, parameter in network.named_parameters():
+        if name.endswith(("gamma", "bias")):
+            parameter.data.uniform_(-0.5, 0.5)
+    path = tmp_path_factory.mktemp("weights") / "dinov2.safetensors"
+    save_file(network.state_dict(), path)
+    network.set_input_size(70)
+    config = timm.data.resolve_model_data_config(network) | {"input_size": (3, 70, 70)}
+    images = [picture((200, 90, 40), seed, (70, 70)) for seed in range(6)]
+    with torch.no_grad():
+        expected = network(torch.stack(list(map(timm.data.create_transform(**config), images))))
+    return images, {"backbone": "DINOv2", "weights": path}, expected.numpy()
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 0.002), ("bfloat16", 0.03)])
+@pytest.mark.parametrize("private", [True, False], ids=["oneDNN", "plain"])
+def test_a_transformers_features_are_timms(
+    transformer, precision, tolerance, private, device, monkeypatch
+):
+    images, backbone, expected = transformer
+    if not private:
+        monkeypatch.setattr(folding, "_OPERATORS", ["_an_operator_that_is_gone"])
+    found = extract(images, **backbone, size=70, precision=precision, device=device).features
+    assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected)
+
+
+def test_the_size_travels_with_the_features(transformer, tiny):
+    images, backbone, _ = transformer
+    assert extract(images[:1], **backbone).backbone.transform.height == 224
+    for options in (backbone, tiny):
+        small = extract(images, **options, size=42)
+        np.testing.assert_array_equal(
+            extract(images, backbone=small.backbone).features, small.features
+        )
+        with pytest.raises(CautiousError, match=r"size 42.*size 56"):
+            extract(images, backbone=small.backbone, size=56)
+    for size, message in [(5, "cannot take a size of 5"), (0, "size is 0"), (9999, "limited to")]:
+        with pytest.raises(CautiousError, match=message):
+            extract(images, **backbone, size=size)

@@ -206,7 +206,7 @@ def test_from_the_tars_to_the_papers_evaluation(images, meta, tmp_path, cli, tin
     figures = cli("evaluate", model, store, "--json", *config).json
     assert held == pytest.approx(75, abs=6)
     assert (figures["n"], figures["n_seen"], figures["caveat"]) == (150 - held, held, None)
-    cli("outliers", model, "--noise", 5, "--alpha", 0.02, fails="--pooled")
+    assert "as a group" in cli("outliers", model, "--noise", 5, "--alpha", 0.02).err
     assert cli("outliers", model, "--noise", 5, "--alpha", 0.02, "--pooled", "--json").json[
         "pooled"
     ]
