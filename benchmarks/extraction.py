@@ -1,4 +1,4 @@
-"""Inception-v3 and DINOv2 from JPEG files to features, and whether the fast path changes coverage."""
+"""Inception-v3 and DINOv2 from JPEG files to features, and whether bfloat16 changes coverage."""
 
 import shutil
 import sys

@@ -66,6 +66,10 @@ class Units(Columns):
     pooled: Tensor  # bool: in the pool, a sample in which the classes have their true shares
     pool_copies: Tensor  # float64: those of its copies that are in the pool
 
+    def pool_weights(self) -> Tensor:
+        """float64, for each row of the pool."""
+        return _weights(self.groups[self.pooled], self.pool_copies[self.pooled])
+
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
@@ -179,8 +183,7 @@ class Calibration:
 
     @cached_property
     def _pool_weights(self) -> Tensor:
-        units = self.units[self.units.pooled]
-        return _weights(units.groups, units.pool_copies).to(self.rows.scores.device)
+        return self.units.pool_weights().to(self.rows.scores.device)
 
     @cached_property
     def _novelty(self) -> Ranks:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cautious._base.arrays import in_order
 from cautious._base.progress import progress
-from cautious.conformal.calibration import RowScores, Scored
+from cautious.conformal.calibration import RowScores, Scored, Units
 from cautious.density.downdate import Downdate
 from cautious.density.gaussian import Gaussians
 from cautious.density.kde import KernelDensity
@@ -20,6 +20,10 @@ from cautious.heads.blend import Blend, Measures
 from cautious.heads.calibration_rows import CalibrationRows
 from cautious.heads.density_head import DensityHead
 from cautious.heads.gate import Gate, Totals
+from cautious.kin.kin import Kin
+from cautious.kin.splits import folds
+
+_MANY_UNITS, _GATE_FOLDS = 500, 10
 
 Parts = Iterator[tuple[np.ndarray, Tensor]]  # Some rows' numbers, and a value for each class.
 
@@ -66,9 +70,25 @@ class FusedHead(DensityHead):
         assert scored.familiarity is not None
         return rows.replace(scores=scored.scores[:, 0], familiarity=scored.familiarity)
 
-    def regated(self, rows: RowScores) -> "FusedHead":
-        """With the gate that these training rows' left-out totals call for."""
-        return replace(self, gate=Gate.fit(Totals(*rows.totals.T.contiguous())))
+    def regated(self, rows: RowScores, units: Units, kin: Kin) -> tuple["FusedHead", RowScores]:
+        """With the gate that these training rows call for, and their scores. `kin` is among them.
+
+        A gate from few rows fits them more snugly than it would new ones, so each is then scored
+        under a gate that was made without it and its kin.
+        """
+        usable = units.pooled.to(rows.own.device) & rows.totals[:, :2].isfinite().all(1)
+
+        def gated_by(chosen: Tensor) -> FusedHead:
+            return replace(self, gate=Gate.fit(Totals(*rows.totals[chosen].T.contiguous())))
+
+        head = gated_by(usable) if usable.any() else self
+        scores = head.rescored(rows)
+        if units.pool_weights().sum() < _MANY_UNITS:
+            fold = torch.from_numpy(folds(kin, _GATE_FOLDS)).to(usable.device)
+            for own in fold == fold.unique()[:, None]:
+                if (usable & ~own).any():
+                    scores = scores.updated(own, gated_by(usable & ~own).rescored(rows[own]))
+        return head, scores
 
     def one_class(self, held: CalibrationRows, number: int) -> tuple[Tensor, Tensor]:
         downdate = held.downdate(self.density, self.gaussians.covariance.sample, number)

@@ -40,10 +40,11 @@ def fit_fused(density: KernelDensity, kin: Kin, seed: int) -> FusedHead:
         return loss, gaussians, blend, distances
 
     best = first = trial(1.0)
+    tie = max(_TOLERANCE, 2 / len(held))  # Few rows would favour some choice by chance.
     table = density.space.wide and not density.space.normalize
     for way in (_LOWER_FOR_TABLES if table else _LOWER, _HIGHER):
-        for shrinkage in way if best is first and first[0] > _TOLERANCE else ():
-            if (other := trial(shrinkage))[0] < best[0] - _TOLERANCE:
+        for shrinkage in way if best is first and first[0] > tie else ():
+            if (other := trial(shrinkage))[0] < best[0] - tie:
                 best = other
             elif not table:
                 break

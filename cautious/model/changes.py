@@ -167,10 +167,12 @@ def _changed(
 ) -> Model:
     """The scores are worked out here, from the rows' evidence and totals."""
     if isinstance(head, FusedHead) and held.holdout is None:
-        head = head.regated(scores[units.pooled])
+        head, scores = head.regated(scores, units, kin.holding(held.traits))
+    else:
+        scores = head.rescored(scores)
     grouped = kin.shoots or bool(units.groups.any())
     calibration = replace(
-        model.calibration, rows=head.rescored(scores), units=units, labels=labels, grouped=grouped
+        model.calibration, rows=scores, units=units, labels=labels, grouped=grouped
     )
     return replace(model, head=head, calibration=calibration, kin=kin, held=held).checked()
 

@@ -176,16 +176,15 @@ def _leave_one_out(
         density.counts, rates, fewest_scored(labels, policy), seed
     )
     held = CalibrationRows.of_training(kin, positions)
-    head: DensityHead
+    units = units_of(kin[positions], pooled, held.without)
     if settings.conformity == "fused":
-        head = fit_fused(density, kin, seed)
-        scores = head.held_scores(held)
-        head = head.regated(scores[pooled])
-    else:
-        head = KdeHead(density, settings.conformity, 0.0)
-        scores = head.held_scores(held)
-        head = replace(head, log_floor=floor_of(scores[floor].familiarity))
-    return head, held, head.rescored(scores), units_of(kin[positions], pooled, held.without)
+        fused = fit_fused(density, kin, seed)
+        fused, scores = fused.regated(fused.held_scores(held), units, kin[positions])
+        return fused, held, scores, units
+    head = KdeHead(density, settings.conformity, 0.0)
+    scores = head.held_scores(held)
+    head = replace(head, log_floor=floor_of(scores[floor].familiarity))
+    return head, held, head.rescored(scores), units
 
 
 def _read_holdout(

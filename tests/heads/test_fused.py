@@ -83,9 +83,9 @@ def test_class_changes_give_the_scores_of_a_whole_pass(columns, device):
     ):
         fitted = change().model_
         whole = fitted.head.held_scores(fitted.held)
-        torch.testing.assert_close(
-            fitted.calibration.rows.tensors(), whole.tensors(), atol=2e-3, rtol=2e-3
-        )
+        for name in ("classes", "own", "best", "top", "second", "totals"):
+            found, expected = (getattr(rows, name) for rows in (fitted.calibration.rows, whole))
+            torch.testing.assert_close(found, expected, atol=2e-3, rtol=2e-3)
 
 
 def test_a_class_that_is_removed_and_added_again_is_still_left_out():
@@ -115,6 +115,17 @@ def test_small_classes_of_photos_are_covered(features, rows, classes):
     coverages, sizes = np.transpose(results, (2, 0, 1))
     assert at_least(coverages, 0.9)
     assert sizes.mean() < 1.3
+
+
+@pytest.mark.parametrize("frames", [1, 3])
+def test_a_gate_from_few_rows_costs_no_coverage(frames):
+    results = []
+    for seed in range(150):
+        blobs = Blobs(seed, classes=2, columns=256)
+        model = CautiousClassifier().fit(*blobs.frames(*blobs.draw(9), frames))
+        results.append(outcome(model, *blobs.draw(100)))
+    assert np.mean(results, axis=0)[0] > 0.885
+    assert np.mean(results, axis=0)[1] < 1.6
 
 
 def test_probabilities_are_close_to_the_true_ones():
