@@ -1,12 +1,14 @@
 """The promises that hold on average, over repeated splits of real features."""
 
+import warnings
+
 import numpy as np
 
 from benchmarks.data import coverage, features, real_sets
-from cautious import CautiousClassifier
+from cautious import CautiousClassifier, CautiousWarning, ConformalClassifier, LinearProbe
 from cautious._base.text import markdown_table
 
-REPEATS = 40
+REPEATS, SIZES = 40, (9, 19, 59)
 
 
 def mean(values, digits=3):
@@ -15,38 +17,43 @@ def mean(values, digits=3):
 
 
 def small_classes():
-    """Leave-one-out on a few rows of ten classes of `cifar80`, tested on their other rows."""
+    """A few rows of some classes of `cifar80`, tested on their other rows."""
     x, y = (
         np.concatenate(pair)
-        for pair in zip(features("cifar80_train"), features("cifar80_test"), strict=True)
+        for pair in zip(*(features(f"dinov2/cifar80_{p}") for p in ("train", "test")), strict=True)
     )
-    settings = {
-        "`contrast`": {},
-        "`density`": {"conformity": "density"},
-        "pooled": {"per_class": False},
-        "16 neighbours": {"n_neighbors": 16},
+
+    def covered(model, n_classes, size, seed, changed):
+        rng = np.random.default_rng(seed)
+        labels = rng.permutation(np.unique(y))[: n_classes + changed]
+        members = np.array([rng.permutation(np.flatnonzero(y == label)) for label in labels])
+        train, test = members[:n_classes, :size].ravel(), members[changed:, size:].ravel()
+        model.fit(x[train], y[train])
+        if changed:
+            model.add_class(labels[-1], x[members[-1, :size]]).remove_class(labels[0])
+        return coverage(model, model.predict_set(x[test]), y[test])
+
+    cases = {
+        "`fused`, 10 classes": (CautiousClassifier(), 10, 0),
+        "`fused`, 2 classes": (CautiousClassifier(), 2, 0),
+        "`fused`, 10 classes, one added and one removed": (CautiousClassifier(), 10, 1),
+        "`fused`, 2 classes, one added and one removed": (CautiousClassifier(), 2, 1),
+        "`fused`, pooled": (CautiousClassifier(per_class=False), 10, 0),
+        "`fused`, 16 neighbours": (CautiousClassifier(n_neighbors=16), 10, 0),
+        "`contrast`": (CautiousClassifier(conformity="contrast"), 10, 0),
+        "`density`": (CautiousClassifier(conformity="density"), 10, 0),
+        "`LinearProbe`, `cv=5`": (ConformalClassifier(LinearProbe(), cv=5), 10, 0),
     }
-    rows = []
-    for name, chosen in settings.items():
-        cells = []
-        for size in (9, 19):
-            results = []
-            for seed in range(5 * REPEATS):
-                rng = np.random.default_rng(seed)
-                members = [
-                    rng.permutation(np.flatnonzero(y == label))
-                    for label in rng.permutation(np.unique(y))[:10]
-                ]
-                train, test = (
-                    np.concatenate(part) for part in np.split(np.array(members), [size], axis=1)
-                )
-                model = CautiousClassifier(**chosen).fit(x[train], y[train])
-                results.append(coverage(model, model.predict_set(x[test]), y[test]))
-            cells.append(mean(results))
-        rows.append([name, *cells])
-    return markdown_table(
-        ["leave-one-out coverage at α = 0.1", "9 rows a class", "19 rows a class"], rows
-    )
+    with warnings.catch_warnings(action="ignore", category=CautiousWarning):
+        rows = [
+            [name]
+            + [
+                mean([covered(model, count, size, seed, changed) for seed in range(2 * REPEATS)])
+                for size in SIZES
+            ]
+            for name, (model, count, changed) in cases.items()
+        ]
+    return markdown_table(["coverage at α = 0.1", *(f"{n} rows a class" for n in SIZES)], rows)
 
 
 def batches(train, holdout, test):
