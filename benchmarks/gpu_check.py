@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 import traceback
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -29,7 +30,7 @@ from cautious._base.text import markdown_table
 from cautious.density.kde import KernelDensity
 from cautious.density.rows import Space, unit_length
 from cautious.features.encoder import BackboneChoice, Encoder
-from cautious.features.spec import DEFAULT_BACKBONE
+from cautious.features.spec import ALIASES, DEFAULT_BACKBONE
 from cautious.features.store import write_store
 from cautious.sources.detect import read_source
 
@@ -38,7 +39,7 @@ DEVICE = torch.device("cpu" if REHEARSAL else "cuda")
 CLASSES, PER_CLASS, QUERIES, IMAGES = (4, 100, 64, 4) if REHEARSAL else (1000, 1281, 50_000, 24_576)
 DISTINCT = min(IMAGES, 512)  # The other images are links to these.
 BANDWIDTH = 0.13
-DEADLINE = time.monotonic() + 360  # No step starts later.
+DEADLINE = time.monotonic() + 480  # No step starts later.
 
 
 def tests():
@@ -103,21 +104,39 @@ def scoring():
 def whole_model():
     """The public calls, with kin and leave-one-out, on rows that are already on the device."""
     _, rows, queries = problem()
-    model, labels = CautiousClassifier(device=DEVICE.type), np.arange(len(rows)) // PER_CLASS
-    times = race(
-        {
-            "`fit`": lambda: model.fit(rows, labels),
-            f"`predict_set`, {QUERIES:,} rows": lambda: model.predict_set(queries),
-            "`predict_set`, one row": lambda: model.predict_set(queries[:1]),
-        },
-        1,
+    labels, truth, columns = np.arange(len(rows)) // PER_CLASS, np.arange(QUERIES) % CLASSES, {}
+    for conformity in ("fused", "contrast"):
+        model = CautiousClassifier(conformity=conformity, device=DEVICE.type)
+        calls = {
+            "`fit`, seconds": partial(model.fit, rows, labels),
+            f"`predict_set`, {QUERIES:,} rows": partial(model.predict_set, queries),
+            "`predict_set`, one row": partial(model.predict_set, queries[:1]),
+        }
+        figures = race(calls, 1)
+        figures["coverage"] = model.predict_set(queries)[np.arange(QUERIES), truth].mean()
+        columns[f"`{conformity}`"] = figures
+    return markdown_table(
+        [f"{len(rows):,} rows in {CLASSES:,} classes", *columns],
+        [[name, *(f"{column[name]:.3f}" for column in columns.values())] for name in figures],
     )
-    coverage = model.predict_set(queries)[np.arange(QUERIES), np.arange(QUERIES) % CLASSES].mean()
-    table = markdown_table(
-        [f"{len(rows):,} rows in {CLASSES:,} classes", "seconds"],
-        [[name, f"{taken:.3f}"] for name, taken in times.items()],
-    )
-    return f"{table}\n\nCoverage is {coverage:.3f}."
+
+
+def process_group():
+    """`predict` under torchrun with one rank, which joins NCCL on a GPU, against a plain run."""
+    rows = np.random.default_rng(0).normal(size=(300, 128)) + np.eye(128)[np.arange(300) % 3] * 4
+    with tempfile.TemporaryDirectory() as name:
+        model, data, printed = Path(name, "model"), Path(name, "rows.npz"), []
+        CautiousClassifier().fit(rows[:200], np.arange(200) % 3).save(model)
+        np.savez(data, features=rows[200:])
+        for launcher in ([], ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=1"]):
+            command = [sys.executable, *launcher, "-m", "cautious", "predict", model, data]
+            result = subprocess.run(command, capture_output=True, text=True, timeout=90)
+            if result.returncode:
+                raise RuntimeError(result.stderr[-8000:])
+            printed.append([line for line in result.stdout.splitlines() if "#" in line])
+    if not printed[0] or printed[0] != printed[1]:
+        raise RuntimeError("one rank under torchrun predicts otherwise than a plain run")
+    return f"One rank gives the same {len(printed[0])} predictions as a plain run."
 
 
 def tiles():
@@ -142,16 +161,25 @@ def tiles():
 
 
 def extraction():
+    return "\n\n".join(
+        [*map(extraction_by, ("dinov2", DEFAULT_BACKBONE)), "The target is twice the loop."]
+    )
+
+
+def extraction_by(choice):
     """With random weights, which cost the same time."""
-    network = timm.create_model(DEFAULT_BACKBONE, num_classes=0).eval()
+    model, size = ALIASES.get(choice, (choice, None))
+    network = timm.create_model(model, num_classes=0).eval()
     for parameter in network.parameters():
         parameter.detach().mul_(0.1)  # Untrained, its features would overflow.
     with tempfile.TemporaryDirectory() as name:
         folder, stores = Path(name), itertools.count()
         save_file(network.state_dict(), folder / "weights.safetensors")
         backbone = Encoder(
-            BackboneChoice(weights=folder / "weights.safetensors", device=DEVICE.type)
+            BackboneChoice(choice, folder / "weights.safetensors", device=DEVICE.type)
         )
+        if size:
+            network.set_input_size(size)
         photos, network = write_jpegs(folder / "in", DISTINCT, (500, 375)), network.to(DEVICE)
         for copy in range(1, IMAGES // DISTINCT):
             shutil.copytree(photos / "photos", photos / str(copy), copy_function=os.link)
@@ -166,16 +194,15 @@ def extraction():
                     folder / str(next(stores)), read_source(photos), backbone
                 ),
                 "timm's loop under autocast, all cores decoding": lambda: stock_loop(
-                    photos, stock, 64
+                    photos, stock, 64, backbone=model, size=size
                 ),
             },
             1,
         )
-    table = markdown_table(
-        [f"Inception-v3, {IMAGES:,} JPEGs of 500 × 375", "images a second"],
+    return markdown_table(
+        [f"{choice}, {IMAGES:,} JPEGs of 500 × 375", "images a second"],
         [[key, f"{IMAGES / taken:.0f}"] for key, taken in times.items()],
     )
-    return f"{table}\n\nThe target is twice the stock loop."
 
 
 def main():
@@ -185,9 +212,9 @@ def main():
     path.parent.mkdir(parents=True, exist_ok=True)
     text, failed = f"# {'A rehearsal' if REHEARSAL else 'GPU check'}\n\n{machine()}\n", []
     for step in (
-        [scoring, whole_model, extraction]
+        [scoring, whole_model, process_group, extraction]
         if REHEARSAL
-        else [tests, scoring, whole_model, extraction, tiles]
+        else [tests, scoring, whole_model, process_group, extraction, tiles]
     ):
         try:
             result = step() if time.monotonic() < DEADLINE else "Not run: out of time."

@@ -7,15 +7,24 @@ import numpy as np
 import pytest
 import torch
 
+from tests import fake_cuda
 from tests.support import write_photos
 
 ROOT = Path(__file__).parents[1]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
+@pytest.fixture(autouse=True)
+def _a_gpu_or_its_stand_in(request, monkeypatch):
+    marker = request.node.get_closest_marker("cuda")
+    if marker is None or torch.cuda.is_available():
+        yield
+        return
+    if marker.kwargs.get("real"):
+        pytest.skip("needs a real CUDA device")
+    fake_cuda.install(monkeypatch)
+    with fake_cuda.FakeCuda():
+        yield
 
 
 @pytest.fixture(params=DEVICES)
@@ -104,3 +113,12 @@ def cli(capsys):
         return output
 
     return run
+
+
+@pytest.fixture
+def threads():
+    """`make test` gives each process one thread, and several divide their work otherwise."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)

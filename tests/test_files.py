@@ -175,7 +175,7 @@ def test_a_full_disk_keeps_the_earlier_model(tmp_path):
     )
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     try:
-        with pytest.raises(OSError, match="could not write"):
+        with pytest.raises(OSError, match=f"could not write .File too large.: '{path}'"):
             model.save(path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

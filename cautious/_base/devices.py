@@ -1,23 +1,29 @@
 """Which device does the work, and what it is fast at."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from threading import Lock
 
 import torch
 from torch import Tensor
 
-from cautious._base.errors import CautiousError
+from cautious._base.errors import CautiousError, cause, warn
 
 CPU = torch.device("cpu")
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
-    """The named device; "auto" is CUDA, else Apple's MPS, else the CPU."""
+    """The named device; "auto" is CUDA if it works, else Apple's MPS, else the CPU."""
     present = {
         "cuda": torch.cuda.device_count(),
         "mps": int(torch.backends.mps.is_available()),
         "cpu": 1,
     }
     if name == "auto":
+        if present["cuda"] and (fault := _fault(None)):
+            warn(f"the GPU cannot be used ({fault}), so the CPU does the work.")
+            return CPU
         name = next(kind for kind, count in present.items() if count)
     try:
         device = torch.device(name)
@@ -25,7 +31,67 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
         raise CautiousError(f"device is {name!r}; use auto, cpu, cuda, cuda:N or mps.") from None
     if (device.index or 0) >= present.get(device.type, 0):
         raise CautiousError(f"device {str(name)!r} is not available here; use auto or cpu.")
+    if device.type == "cuda" and (fault := _fault(device.index)):
+        raise CautiousError(
+            f"device {str(name)!r} cannot be used ({fault}); install a torch that suits the card "
+            "and its driver, or use device cpu."
+        )
     return device
+
+
+def _fault(index: int | None) -> str | None:
+    """Why a card runs no kernel. It is counted even if it or its driver is too old for torch."""
+    try:
+        _run_a_kernel(index)
+    except (RuntimeError, AssertionError) as error:
+        return cause(error)
+    return None
+
+
+@cache
+def _run_a_kernel(index: int | None) -> None:
+    torch.ones(1, device="cuda" if index is None else f"cuda:{index}").add_(1).item()
+
+
+def is_device_fault(error: BaseException) -> bool:
+    """Whether torch failed for the machine's reasons, and not for its input's."""
+    words = ("cuda", "cublas", "cudnn", "nvidia", "out of memory", "allocate memory")
+    return isinstance(error, RuntimeError) and any(word in str(error).lower() for word in words)
+
+
+class _FullPrecision:
+    """torch's switches are global, so they are put back when the last thread is done."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = Lock(), 0
+        self._before: list[tuple[object, str]] = []
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        """Inside, float32 is not rounded to TF32 or bfloat16, whatever the program has chosen."""
+        backends = torch.backends
+        switches = backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.matmul  # type: ignore[attr-defined]
+        with self._lock:
+            if not self._users:
+                chosen = [(switch, switch.fp32_precision) for switch in switches]
+                self._before = [pair for pair in chosen if pair[1] not in ("none", "ieee")]
+                self._set([(switch, "ieee") for switch, _ in self._before])
+            self._users += 1
+        try:
+            with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+                yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                self._set([] if self._users else self._before)
+
+    @staticmethod
+    def _set(values: list[tuple[object, str]]) -> None:
+        for switch, value in values:
+            switch.fp32_precision = value  # type: ignore[attr-defined]
+
+
+full_precision = _FullPrecision()
 
 
 def scoring_device(name: str | torch.device = "auto") -> torch.device:

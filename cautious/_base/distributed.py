@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from cautious._base.devices import pick_device
+from cautious._base.errors import CautiousError
 
 Value = TypeVar("Value")
 
@@ -21,6 +22,7 @@ class World:
 
     rank: int = 0
     size: int = 1
+    joined: bool = False  # Whether there is a process group, even of one.
 
     @property
     def leads(self) -> bool:
@@ -29,7 +31,7 @@ class World:
     def gather(self, value: Value) -> list[Value]:
         """Every process's `value`, in order of rank. Waits for all of them."""
         values = [value] * self.size
-        if self.size > 1:
+        if self.joined:
             dist.all_gather_object(values, value)
         return values
 
@@ -40,13 +42,26 @@ ALONE = World()
 @contextmanager
 def process_group(device: str) -> Iterator[World]:
     """Join the other processes, if there are any, each on its own GPU."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
+    alone = int(os.environ.get("WORLD_SIZE", 1)) == 1 and "TORCHELASTIC_RUN_ID" not in os.environ
+    if alone or "RANK" not in os.environ:
         yield ALONE
         return
-    on_gpu = pick_device(device).type == "cuda"
-    if on_gpu:
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+    place, cards = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    here = int(os.environ.get("LOCAL_WORLD_SIZE", place + 1))
+    if device.startswith("cuda:") and here > 1:
+        raise CautiousError(
+            f"device {device} would put all {here} processes on one card; use cuda, and choose "
+            "the cards with CUDA_VISIBLE_DEVICES."
+        )
+    if device in ("auto", "cuda") and 0 < cards < here:
+        raise CautiousError(
+            f"there are {here} processes for {cards} GPUs; start one for each with "
+            f"--nproc-per-node {cards}, or use device cpu."
+        )
+    chosen = pick_device(f"cuda:{place}" if device == "cuda" else device)
+    if on_gpu := chosen.type == "cuda":
+        torch.cuda.set_device(place if chosen.index is None else chosen.index)
     # A process that finishes early waits for the slowest, which may take hours.
     dist.init_process_group("nccl" if on_gpu else "gloo", timeout=timedelta(days=2))
-    yield World(dist.get_rank(), dist.get_world_size())
+    yield World(dist.get_rank(), dist.get_world_size(), joined=True)
     dist.destroy_process_group()

@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing, check_array, indexable
 from torch import Tensor
 from xxhash import xxh3_64_intdigest
@@ -16,6 +17,11 @@ from cautious._base.feature_array import FeatureArray
 
 def as_matrix(x: Any) -> Matrix:
     """`x` as (n, n_features) numbers. Arrays, tensors and stores are not copied."""
+    if issparse(x):
+        raise CautiousError(
+            "the features are a sparse matrix, and these must be dense; pass X.toarray(), or "
+            "reduce them with scikit-learn's TruncatedSVD."
+        )
     if not isinstance(x, Tensor | LazyRows) and not (
         isinstance(x, FeatureArray) and x.dtype.kind == "f"
     ):
@@ -45,6 +51,14 @@ def as_matrix(x: Any) -> Matrix:
     if not len(x):
         raise CautiousError(f"the features are empty, with shape {tuple(x.shape)}; give some rows.")
     return x
+
+
+def as_columns(outputs: Any) -> Any:
+    """A classifier's outputs, of which one number for each row is one column."""
+    if isinstance(outputs, Tensor):
+        return outputs[:, None] if outputs.ndim == 1 else outputs
+    flat = outputs.ndim == 1 if hasattr(outputs, "ndim") else np.ndim(outputs[:1]) == 1
+    return np.asarray(outputs)[:, None] if flat else outputs
 
 
 def check_width(estimator: str, x: Matrix, width: int) -> None:

@@ -1,12 +1,29 @@
-"""Progress bars, shown on a terminal once work has taken a second."""
+"""Progress on standard error: a bar on a terminal, and a line now and then in a log."""
 
+import sys
 from collections.abc import Iterator
+from typing import Any
 
 from tqdm import tqdm
 
+_LINE_SECONDS = 15
+_LINE = "{desc}: {n:,} of {total:,}{unit} ({percentage:.0f}%), {remaining} left"
+
+
+class _Lines(tqdm):
+    monitor_interval = 0
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None:
+            print(self, file=sys.stderr, flush=True)
+
 
 def progress(total: int, what: str, unit: str = "rows") -> tqdm:
-    return tqdm(total=total, desc=what, unit=f" {unit}", delay=1, disable=None, leave=False)
+    options: dict[str, Any] = {"total": total, "desc": what, "unit": f" {unit}", "leave": False}
+    if sys.stderr is None or sys.stderr.isatty():
+        return tqdm(delay=1, disable=sys.stderr is None, **options)
+    wait = _LINE_SECONDS
+    return _Lines(delay=wait, mininterval=wait, miniters=1, bar_format=_LINE, **options)
 
 
 def blocks(total: int, size: int, what: str | None = None) -> Iterator[slice]:

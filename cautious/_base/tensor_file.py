@@ -1,6 +1,9 @@
 """The container of models and feature stores: safetensors with a version and a checksum."""
 
+import errno
 import json
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -14,6 +17,7 @@ from torch import Tensor
 from xxhash import xxh3_64
 
 from cautious._base.arrays import Columns
+from cautious._base.devices import is_device_fault
 from cautious._base.errors import CautiousError, cause
 from cautious._base.files import replacing
 
@@ -41,16 +45,18 @@ def write(path: Path, kind: str, version: int, contents: Any, tensors: dict[str,
             tensors[name] = tensor.clone()
         storages.add(storage)
     header = {"cautious": kind, "version": str(version), "checksum": _checksum(tensors)}
-    try:
-        with replacing(path) as draft:
+    with replacing(path) as draft:
+        try:
             save_file(tensors, draft, header)
-    except SafetensorError as error:
-        raise OSError(f"could not write {path}: {cause(error)}") from None
+        except SafetensorError as error:  # Its text has a temporary path, and the system's number.
+            found = re.search(r"os error (\d+)", str(error))
+            number = int(found[1]) if found else errno.EIO
+            raise OSError(number, os.strerror(number)) from error
 
 
 def holds(path: Path, kind: str) -> bool:
     try:
-        with safe_open(path, "pt") as file:
+        with safe_open(path, "pt", backend="pread") as file:
             return (file.metadata() or {}).get("cautious") == kind
     except (SafetensorError, OSError):
         return False
@@ -58,16 +64,19 @@ def holds(path: Path, kind: str) -> bool:
 
 @contextmanager
 def reading(
-    path: Path, kind: str, newest: int, remedy: str
+    path: Path, kind: str, newest: int, remedy: str, mapped: bool = False
 ) -> Iterator[tuple[Any, dict[str, Tensor]]]:
-    """A file's JSON contents and its memory-mapped tensors, verified against its checksum.
+    """A file's JSON contents and its tensors, verified against its checksum.
+
+    `mapped` tensors change or vanish if the file is written over, so only a file that has a name
+    of its own for good may be mapped.
 
     Whatever the block finds to be missing or inconsistent is reported as damage to the file.
     """
     if not path.is_file():
         raise Unusable(f"there is no {kind} at {path}; check the path, or {remedy}.")
     try:
-        with safe_open(path, "pt") as file:
+        with safe_open(path, "pt", backend="mmap" if mapped else "pread") as file:
             header = file.metadata() or {}
             if header.get("cautious") != kind:
                 raise Unusable(f"{path} is not a {kind} from cautious; {remedy}.")
@@ -89,6 +98,11 @@ def reading(
         AttributeError,
         RuntimeError,
     ) as error:
+        if is_device_fault(error):
+            raise CautiousError(
+                f"{path} could not be loaded on this machine ({cause(error)}); free some memory, "
+                "or use another device."
+            ) from error
         raise Unusable(
             f"{path} is damaged or is not a {kind} ({cause(error)}); restore it, or {remedy}."
         ) from error

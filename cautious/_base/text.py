@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from charset_normalizer import from_bytes
-
 from cautious._base.errors import CautiousError
 
 MAX_TEXT_BYTES = 2 << 30
@@ -15,11 +13,13 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         raise CautiousError(f"there is no file at {path}; check the path.")
     if path.stat().st_size > limit:
         raise CautiousError(f"{path} is over the limit of {limit >> 20:,} MB; check the path.")
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    match = from_bytes(path.read_bytes(), threshold=1.0, cp_isolation=encodings).best()
-    if match is None:
-        raise CautiousError(f"{path} is not text; save it as UTF-8.")
-    return str(match)
+    from bs4.dammit import UnicodeDammit
+
+    # A byte order mark decides first, and then the first of these that the bytes are valid in.
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text[:4096]:
+        raise CautiousError(f"{path} is not text in a known encoding; save it as UTF-8.")
+    return text
 
 
 def printable(value: object) -> str:

@@ -5,11 +5,12 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
+from cautious import __version__
 from cautious._base.errors import CautiousError, CautiousWarning, cause
 from cautious.cli import (
     calibrate,
@@ -23,7 +24,7 @@ from cautious.cli import (
     study,
     train_backbone,
 )
-from cautious.cli.output import note
+from cautious.cli.output import note, say
 
 
 class _Commands(TyperGroup):
@@ -42,6 +43,26 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"cautious {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
 for _command in (
     extract.extract,
     compare.compare,

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cautious._base.errors import CautiousError
-from cautious.cli.output import note
+from cautious.cli.output import note, say
 from cautious.features.encoder import BackboneChoice
 from cautious.jobs.reading import Reader
 
@@ -20,9 +20,10 @@ def reader(
     size: int | None = None,
     label: str | None = None,
     split: str | None = None,
+    label_level: str | None = None,
 ) -> Reader:
     choice = BackboneChoice(backbone, weights, resize, precision, device, size=size)
-    return Reader(choice, label, split, note)
+    return Reader(choice, label, split, note, label_level, say)
 
 
 def class_alphas(entries: list[str] | None) -> dict[str, str]:

@@ -63,6 +63,7 @@ def calibrate(
     resize: options.Resize = None,
     precision: options.Precision = "auto",
     label: options.Label = None,
+    label_level: options.LabelLevel = None,
     seed: Annotated[
         int | None, Option(help="For splits and samples. [default: the model's, or 0]")
     ] = None,
@@ -100,7 +101,14 @@ def calibrate(
     )
     recipe = Recipe(groups, test_fraction, holdout_fraction, leave_one_out)
     reader = arguments.reader(
-        backbone, weights, precision, device, resize=resize, size=size, label=label
+        backbone,
+        weights,
+        precision,
+        device,
+        resize=resize,
+        size=size,
+        label=label,
+        label_level=label_level,
     )
     request = job.Request(settings, recipe, changes, probe)
     model, expected, figures = job.calibrate(data, output, holdout, request, reader, overwrite)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cautious.cli import options
-from cautious.cli.output import say, say_json, say_table
+from cautious.cli.output import note, say, say_json, say_table
 
 
 def compare(
@@ -22,6 +22,7 @@ def compare(
     alpha: options.Alpha = None,
     groups: options.Groups = None,
     label: options.Label = None,
+    label_level: options.LabelLevel = None,
     size: options.InputSize = None,
     resize: options.Resize = None,
     precision: options.Precision = "auto",
@@ -37,11 +38,21 @@ def compare(
     from cautious.model.settings import Policy
 
     names = [name for part in (backbones or "").split(",") if (name := part.strip())]
-    reader = arguments.reader(None, None, precision, device, resize=resize, size=size, label=label)
+    reader = arguments.reader(
+        None,
+        None,
+        precision,
+        device,
+        resize=resize,
+        size=size,
+        label=label,
+        label_level=label_level,
+    )
+    reader.tell = note if json else say
     policy = Policy() if alpha is None else Policy(alpha)
     result = job.compare(data, names or job.BACKBONES, reader, policy, sample, groups, seed)
     given = {"alpha": alpha, "groups": groups, "label": label, "size": size, "resize": resize}
-    flags = {"backbone": result.trials[0].backbone} | given
+    flags = {"backbone": result.trials[0].backbone, "label-level": label_level} | given
     words = [word for name, value in flags.items() if value for word in (f"--{name}", str(value))]
     place = f"./{data}" if str(data).startswith("-") else str(data)
     command = shlex.join(["cautious", "calibrate", place, "-o", "model.safetensors", *words])

@@ -26,6 +26,7 @@ def evaluate(
     json: options.Json = False,
     report: options.Report = None,
     label: options.Label = None,
+    label_level: options.LabelLevel = None,
     split: options.Split = None,
     backbone: options.Backbone = None,
     weights: options.Weights = None,
@@ -48,7 +49,9 @@ def evaluate(
         confidence,
         no_error_rate,
     )
-    reader = arguments.reader(backbone, weights, precision, device, label=label, split=split)
+    reader = arguments.reader(
+        backbone, weights, precision, device, label=label, label_level=label_level, split=split
+    )
     budget = BudgetOptions(max_errors, rule, only_label)
     fitted, figures = job.evaluate(
         model, data, reader, changes, budget, include_seen, report, overwrite

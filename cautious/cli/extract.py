@@ -16,6 +16,7 @@ def extract(
     resize: options.Resize = None,
     precision: options.Precision = "auto",
     label: options.Label = None,
+    label_level: options.LabelLevel = None,
     split: options.Split = None,
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
@@ -26,7 +27,15 @@ def extract(
     from cautious.jobs import extract as job
 
     reader = arguments.reader(
-        backbone, weights, precision, device, resize=resize, size=size, label=label, split=split
+        backbone,
+        weights,
+        precision,
+        device,
+        resize=resize,
+        size=size,
+        label=label,
+        label_level=label_level,
+        split=split,
     )
     if (data := job.extract(images, output, reader, overwrite)) is not None:
         unreadable = f", {len(data.problems):,} unreadable" if data.problems else ""

@@ -32,6 +32,12 @@ Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Label = Annotated[
     str | None, Option(help="The table's column, or CelebA's attribute, that is the label.")
 ]
+LabelLevel = Annotated[
+    str | None,
+    Option(
+        help="Which folder is the class: top, or leaf for the last. [default: the model's, or top]"
+    ),
+]
 Split = Annotated[str | None, Option(help="Use only this split: train, val or test.")]
 Groups = Annotated[
     str | None,

@@ -50,7 +50,9 @@ def faces(
     label: options.Label = None,
     groups: options.Groups = None,
     alpha: Annotated[float, Option(help="For the printed figures; the curves cover all.")] = 0.1,
-    conformity: Annotated[str, Option(help="density, as in the paper, or contrast or fused.")] = "density",
+    conformity: Annotated[
+        str, Option(help="density, as in the paper, or contrast or fused.")
+    ] = "density",
     seed: options.Seed = 0,
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,

@@ -39,15 +39,15 @@ def margin(probabilities: Tensor) -> Tensor:
 
 
 def adaptive(probabilities: Tensor, draws: Tensor | None, penalty: float, free: int) -> Tensor:
-    """Minus the probability of the classes that are at least as likely (APS, Romano et al. 2020).
+    """Minus the probability of the classes that come before it (APS, Romano et al. 2020).
 
-    With `draws`, (n,) uniform, only a random part of the class's own probability counts. `penalty`
-    is added for each place beyond the first `free` (RAPS, Angelopoulos et al. 2021).
+    With `draws`, (n,) uniform, a random part of the class's own probability counts too. Were all of
+    it to count, a sure class would score as low as an impossible one. `penalty` is added for each
+    place beyond the first `free` (RAPS, Angelopoulos et al. 2021).
     """
     ordered, order = probabilities.sort(dim=1, descending=True, stable=True)
     mass = ordered.cumsum(1, dtype=torch.float64)
-    if draws is not None:
-        mass -= ordered * draws[:, None]
+    mass -= ordered if draws is None else ordered * draws[:, None]
     places = torch.arange(1, mass.shape[1] + 1, dtype=mass.dtype, device=mass.device)
     mass += penalty * (places - free).clamp(min=0)
     return torch.empty_like(mass).scatter_(1, order, mass.neg_())

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cautious._base.devices import full_precision
 from cautious._base.progress import blocks
 from cautious.density.bandwidth import tuning_sample
 from cautious.density.kde import KernelDensity
@@ -41,6 +42,7 @@ class Covariance:
             torch.mul(sum(rest, first), part.scales.to(dtype)[:, None], out=points[block])
         return points
 
+    @full_precision()
     def whiten_means(self, means: Tensor) -> Tensor:
         """As `whiten`, for (n, n_features) floats that are not rounded."""
         return folded(means).to(self._matrix) @ self._matrix.T
@@ -66,6 +68,7 @@ class Scatter:
     unit: float  # The mean eigenvalue, over as many as the sample can have.
 
     @classmethod
+    @full_precision()
     def of(cls, density: KernelDensity, seed: int) -> "Scatter":
         rng = np.random.default_rng(seed)
         sample = np.sort(tuning_sample(density.classes, rng, _CLASS_ROWS))
@@ -89,6 +92,7 @@ class Scatter:
             axes = turn.T * variances.clamp(min=0).sqrt()[:, None]
         return cls(sample, freedom, variances.clamp_(min=0), axes, unit)
 
+    @full_precision()
     def covariance(self, shrinkage: float) -> Covariance:
         shrunk, wide = self.variances + shrinkage, self.axes.dtype == torch.float64
         root = self.axes.T @ (self.axes / -(shrunk + (shrinkage * shrunk).sqrt())[:, None])

@@ -15,6 +15,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from cautious._base.devices import full_precision
 from cautious.density.covariance import Covariance
 from cautious.density.gaussian import Gaussians, distances_to
 from cautious.density.kde import KernelDensity
@@ -105,6 +106,7 @@ class Downdate:
             for part in np.split(asking, np.flatnonzero(np.diff((loads - 1) // most)) + 1):
                 yield part, self._without_pairs(frame, part)
 
+    @full_precision()
     def _without_group(self, whole: Frame, rows: np.ndarray) -> Frame:
         density, covariance = self.density, whole.covariance
         # The means are mended before they are whitened: in float64, since few rows may be left.
@@ -136,6 +138,7 @@ class Downdate:
         rounded = round_rows(classes.means.clone(), density.rows.wide)
         return replace(frame, classes=classes, rounded=rounded, sampled=sampled)
 
+    @full_precision()
     def _without_pairs(self, frame: Frame, asking: np.ndarray) -> Tensor:
         pairs = self.pairs[asking]
         askers, rows = np.repeat(np.arange(len(asking)), np.diff(pairs.indptr)), pairs.indices

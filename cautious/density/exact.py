@@ -1,7 +1,11 @@
 """The exact sum over all rows, on the fastest kernel that the rows and the device allow."""
 
 import math
+import os
+import shutil
+import sysconfig
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -16,13 +20,23 @@ from cautious.density.rows import Rows
 
 def best_kernel(rows: Rows) -> ModuleType:
     values = rows.values
-    fusable = values.is_cuda and values.dtype == torch.int8 and find_spec("triton") is not None
+    fusable = values.is_cuda and values.dtype == torch.int8 and _triton_can_launch()
     # Triton's int8 product needs the tensor cores of Ampere or later.
     if fusable and torch.cuda.get_device_capability(values.device) >= (8, 0):
         from cautious.density import fused
 
         return fused
     return blocked
+
+
+def _triton_can_launch() -> bool:
+    """It builds its launcher from C at first use, which a slim container cannot."""
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    return (
+        find_spec("triton") is not None
+        and any(map(shutil.which, compilers))
+        and Path(sysconfig.get_path("include"), "Python.h").exists()
+    )
 
 
 class ExactSum:

@@ -22,6 +22,7 @@ MAX_NEIGHBORS = 2048  # FAISS's limit on a GPU.
 _COLUMNS = 128
 _SAMPLE_ROWS = 16_384
 _ROWS_PER_CENTROID = 48
+_SCRATCH_BYTES = 256 << 20
 _SCANNED_ROWS = 8192  # A query is compared with about this many rows,
 _SCANNED_PER_NEIGHBOR = 32  # or with this many for each neighbour, if that is more.
 
@@ -90,10 +91,19 @@ class NeighborIndex:
         lists = distances.topk(probes, largest=False).indices.numpy(force=True)
         self._faiss.nprobe = probes
         shifted = codes.float().numpy(force=True) + 128
-        found = self._faiss.search_preassigned(shifted, count, lists, np.zeros(lists.shape, "f4"))[
-            1
-        ]
+        found = np.empty((len(codes), count), dtype=np.int64)
+        # On a GPU, FAISS takes 12 bytes of scratch memory for each query, list and neighbour.
+        most = max(1, _SCRATCH_BYTES // (12 * probes * count)) if codes.is_cuda else len(codes)
+        for block in blocks(len(codes), most):
+            unused = np.zeros(lists[block].shape, "f4")
+            found[block] = self._faiss.search_preassigned(
+                shifted[block], count, lists[block], unused
+            )[1]
         return torch.from_numpy(found).to(codes.device)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without FAISS's index, which cannot be pickled from a GPU, and is built again."""
+        return {name: value for name, value in vars(self).items() if name != "_faiss"}
 
     def _list_distances(self, codes: Tensor) -> Tensor:
         """(n, n_lists) int32: squared distances, less each code's own squared length."""

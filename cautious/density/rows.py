@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from cautious._base.arrays import Columns, Index, LazyRows, Matrix, take
-from cautious._base.devices import cpu_has
+from cautious._base.devices import cpu_has, full_precision
 from cautious._base.progress import blocks
+from cautious._base.sums import row_sums
 
 EMBEDDING_COLUMNS = 64  # Narrower rows are too few numbers to be rounded to int8.
 MAX_COLUMNS = 131_072  # The widest int8 rows whose products fit in int32.
@@ -133,12 +134,7 @@ def row_lengths(features: Tensor) -> Tensor:
     """(n,) float64, the same to the last bit in any batch."""
     if not features.is_cuda:
         return torch.linalg.vector_norm(features, dim=1, dtype=torch.float64)
-    # CUDA's reductions pick their order by the batch's shape, so columns are added by halves.
-    width = 1 << (features.shape[1] - 1).bit_length()
-    squares = torch.nn.functional.pad(features.double().square(), (0, width - features.shape[1]))
-    while (width := width // 2) >= 1:
-        squares = squares[:, :width] + squares[:, width:]
-    return squares[:, 0].sqrt()
+    return row_sums(features.double().square()).sqrt()
 
 
 def _squared_lengths(integers: Tensor) -> Tensor:
@@ -197,6 +193,7 @@ def project(rows: Rows, axes: Rows, dtype: torch.dtype = torch.float64) -> Tenso
     return dots.mul_(axes.scales.to(dtype)).mul_(rows.scales.to(dtype)[:, None])
 
 
+@full_precision()
 def class_sums(rows: Rows, positions: np.ndarray, counts: np.ndarray) -> Tensor:
     """(len(counts), n_features) float64: the sums of runs of `counts` rows at `positions`."""
     sums = rows.scales.new_zeros(len(counts), rows.values.shape[1])

@@ -13,8 +13,7 @@ from cautious.model import file
 
 
 def load(path: str | PathLike[str], device: str = "auto") -> SetClassifier:
-    """The `CautiousClassifier` or `ConformalClassifier` at `path`. On the CPU its rows stay
-    memory-mapped.
+    """The `CautiousClassifier` or `ConformalClassifier` at `path`.
 
     Loading runs no code from the file, so a subclass of yours must be defined or imported first.
     """

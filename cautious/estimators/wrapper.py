@@ -10,7 +10,7 @@ from sklearn.utils import Tags, get_tags
 from cautious._base.errors import CautiousError, check_choice, listing, warn
 from cautious.conformal.levels import Alpha
 from cautious.estimators.base import SetClassifier
-from cautious.heads.wrapped import Classifier, WrappedHead
+from cautious.heads.wrapped import Classifier, Named, WrappedHead
 from cautious.model import precomputed, wrapped
 from cautious.model.model import Model
 from cautious.model.settings import WrapperSettings
@@ -19,18 +19,21 @@ from cautious.model.settings import WrapperSettings
 class ConformalClassifier(SetClassifier):
     """Label sets and an error budget from any classifier's probabilities.
 
-    estimator: a scikit-learn classifier with `predict_proba`; or "precomputed", and then `X` is
-        (n, n_classes) probabilities or logits, and tensors give tensors on their device.
+    estimator: anything with `predict_proba`; or "precomputed", and then `X` is (n, n_classes)
+        probabilities or logits, and tensors give tensors on their device. One column stands for
+        the second of two classes.
     conformity: "lac" (the probability; the smallest sets), "margin", "aps" or "raps".
     gate: multiply the probabilities by a density's `p̂(x) / (p̂(x) + ε)`, so that unfamiliar rows
         get the empty set and a novelty p-value. For "lac", on numeric features.
     holdout_fraction: the share of rows that `fit` keeps for calibration.
     cv: calibrate on the out-of-fold scores of so many folds, and train on all rows. Coverage then
         holds as far as the estimator scores alike with and without a fold; a holdout's is exact.
-    randomize: whether "aps" and "raps" use a draw per row; without it their sets are larger.
+    randomize: whether "aps" and "raps" use a draw per row. Without it, sets are larger and never
+        empty.
     raps_penalty, raps_free: "raps" adds the penalty for each label beyond the first `raps_free`.
     classes, outputs: for "precomputed", the columns' labels (by default their numbers), and
-        whether they hold "probabilities" or "logits".
+        whether they hold "probabilities" or "logits". An estimator without `classes_` takes
+        `classes` too.
 
     The other settings are those of `CautiousClassifier`.
     """
@@ -82,7 +85,9 @@ class ConformalClassifier(SetClassifier):
     def estimator_(self) -> Classifier | None:
         """The fitted estimator; None if precomputed."""
         head = self.model_.head
-        return head.estimator if isinstance(head, WrappedHead) else None
+        if not isinstance(head, WrappedHead):
+            return None
+        return head.estimator.estimator if isinstance(head.estimator, Named) else head.estimator
 
     @property
     def n_features_in_(self) -> int:
@@ -107,14 +112,14 @@ class ConformalClassifier(SetClassifier):
         each row are cut down to the rows that it gets. They play no part in the thresholds.
         """
         frozen = isinstance(self.estimator, FrozenEstimator)
-        if isinstance(self.estimator, str) or (frozen and not holdout):
+        if not hasattr(self.estimator, "fit") or (frozen and not holdout):
             if fit_params:
                 raise CautiousError(
                     f"there is no estimator to fit, so {listing(fit_params)} would change nothing; "
                     "drop that, or give an estimator that is not frozen."
                 )
             if holdout:
-                warn('"precomputed" has nothing to fit, so only the holdout is used.')
+                warn("there is nothing to fit, so only the holdout is used.")
             return self._take_as_fitted(paths, *(holdout or (X, y, groups)))
         settings, policy = self._settings(WrapperSettings), self._policy()
         model = wrapped.fit(

@@ -107,8 +107,8 @@ def outlier_figures(result: RowResults, fdr: float | None) -> tuple[Figures, np.
     """The figures, and (n,) bool: the rows flagged at `fdr`, or else those called unknown."""
     if fdr is None:
         return unlabelled_figures(result), result.decisions == UNKNOWN
-    if result.novelty_p is None:
-        raise CautiousError("--fdr needs a model with a density; fit it with gate=True.")
+    _ = result.model.density
+    assert result.novelty_p is not None
     flagged = discoveries(result.novelty_p, check_share("fdr", fdr))
     return unlabelled_figures(result) | {"fdr": fdr, "n_flagged": int(flagged.sum())}, flagged
 

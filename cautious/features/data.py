@@ -15,6 +15,7 @@ from cautious.features.npz import read_npz
 from cautious.features.spec import BackboneSpec
 from cautious.sources import imagenet
 from cautious.sources.detect import Images, read_labelled
+from cautious.sources.levels import at_level
 from cautious.sources.source import Source
 
 
@@ -29,6 +30,7 @@ def extract(
     precision: str = "auto",
     device: str = "auto",
     label: str | None = None,
+    label_level: str | None = None,
     overwrite: bool = False,
 ) -> FeatureSet:
     """The `features`, `labels` and `paths` of a folder, a table, or a list of paths or PIL images.
@@ -38,10 +40,11 @@ def extract(
     weights: a local file for it. size: the side of its input, in pixels.
     resize: "crop" as the weights ask, or "pad" or "squash" to keep the whole frame.
     label: the column of a table that holds the labels.
+    label_level: "leaf" if an image's last folder is its class, and not its first.
 
     Images that cannot be read have no row; a warning and `unreadable` list them.
     """
-    source = read_labelled(images, label)
+    source = at_level(read_labelled(images, label), label_level)
     if imagenet.mostly_training_images(source):
         warn(
             "these are ImageNet training images, which a pretrained backbone has seen; set the "

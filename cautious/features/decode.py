@@ -3,6 +3,9 @@
 import io
 import math
 import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import IO
 
 import numpy as np
@@ -10,6 +13,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from cautious._base.errors import CautiousError, cause
+from cautious.features.mending import grey_bytes, jpeg_endings, png_without_extras
 from cautious.features.spec import Transform
 from cautious.sources.source import Location, Member
 
@@ -17,6 +21,7 @@ MAX_JPEG_PIXELS = 300_000_000
 MAX_PIXELS = 89_000_000  # Other formats cannot be shrunk while they are decoded.
 # Not everything that Pillow opens: for EPS it would start Ghostscript, which runs the file.
 _FORMATS = ("PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _BACKGROUND = "white"
 
 
@@ -36,11 +41,14 @@ def open_image(location: Location, side: int) -> Image.Image:
     if isinstance(location, str | Member):
         with open_file(location) as file:
             image = _decode(file, side)
-        ImageOps.exif_transpose(image, in_place=True)
     else:
-        image = ImageOps.exif_transpose(
-            location if isinstance(location, Image.Image) else location()
-        )
+        image = location.copy() if isinstance(location, Image.Image) else location()
+    # Once they are read the tags go, since Pillow would write them anew and fail on any odd one.
+    with suppress(Exception):
+        image.getexif()
+    for key in ("exif", "Raw profile type exif"):
+        image.info.pop(key, None)
+    ImageOps.exif_transpose(image, in_place=True)
     return _to_rgb(image)
 
 
@@ -81,11 +89,37 @@ def open_file(location: str | Member) -> IO[bytes]:
 
 
 def _decode(file: IO[bytes], side: int) -> Image.Image:
-    is_jpeg = file.read(2) == b"\xff\xd8"
+    start = file.read(32)
+
+    def whole() -> bytes:
+        file.seek(0)
+        return file.read()
+
+    if start.startswith(b"\xff\xd8"):
+        # `Image.open` refuses a 200-megapixel phone photo, by a limit that is global.
+        try:
+            return _loaded(JpegImageFile, file, side)
+        except OSError:
+            with suppress(OSError, SyntaxError):
+                one, other = (_loaded(JpegImageFile, end, side) for end in jpeg_endings(whole()))
+                if one.tobytes() == other.tobytes():
+                    return one
+            raise
+    if start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS and b"avif" not in start:
+        return _loaded(_heif_decoder(), file, side)
+    usual = partial(Image.open, formats=_FORMATS)
+    try:
+        return _loaded(usual, file, side)
+    except ValueError as error:
+        if not start.startswith(b"\x89PNG") or isinstance(error, CautiousError):
+            raise
+        return _loaded(usual, png_without_extras(whole()), side)
+
+
+def _loaded(decoder: Callable[[IO[bytes]], Image.Image], file: IO[bytes], side: int) -> Image.Image:
     file.seek(0)
-    # `Image.open` refuses a 200-megapixel phone photo, by a limit that is global to the process.
-    image = JpegImageFile(file) if is_jpeg else Image.open(file, formats=_FORMATS)
-    limit = MAX_JPEG_PIXELS if is_jpeg else MAX_PIXELS
+    image = decoder(file)
+    limit = MAX_JPEG_PIXELS if image.format == "JPEG" else MAX_PIXELS
     if image.width * image.height > limit:
         raise CautiousError(f"{image.width} × {image.height} pixels is over the limit of {limit:,}")
     image.draft(None, (side, side))
@@ -93,14 +127,19 @@ def _decode(file: IO[bytes], side: int) -> Image.Image:
     return image
 
 
+def _heif_decoder() -> Callable[[IO[bytes]], Image.Image]:
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError:
+        raise CautiousError(
+            'HEIC needs the heic extra: in the checkout, pip install ".[heic]"'
+        ) from None
+    return HeifImageFile
+
+
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255, not scale them.
-        values = np.asarray(image)
-        white = (1 if values.max() <= 1 else 255) if image.mode == "F" else 65_535
-        grey = np.nan_to_num(values * (255 / white)).round().clip(0, 255)
-        if "transparency" in image.info:
-            grey[values == image.info["transparency"]] = 255
-        image = Image.fromarray(grey.astype(np.uint8))
+    if image.mode.startswith(("I", "F")):
+        image = grey_bytes(image)
     if image.has_transparency_data:  # Hidden pixels can hold any colour.
         image = Image.alpha_composite(
             Image.new("RGBA", image.size, _BACKGROUND), image.convert("RGBA")

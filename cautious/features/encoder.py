@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cautious._base.devices import fast_bfloat16, pick_device, within_memory
+from cautious._base.devices import fast_bfloat16, full_precision, pick_device, within_memory
 from cautious._base.errors import CautiousError, check_choice
 from cautious.features import small_cnn
 from cautious.features.spec import (
@@ -122,7 +122,8 @@ class Encoder:
             batch = batch.to(self.device, non_blocking=pinned)
             return self.network(normalized(batch, self.spec.transform).to(self.dtype)).half()
 
-        result = within_memory(features, 0, len(images))
+        with full_precision():
+            result = within_memory(features, 0, len(images))
         if result.ndim != 2 or not result.isfinite().all():
             raise CautiousError(
                 f"{self.spec.name} does not give one row of finite float16 features for each "

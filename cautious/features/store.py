@@ -1,6 +1,6 @@
 """The feature store: shards of float16 rows, and an index. docs/formats.md describes it.
 
-A row is filed under a key made from its image's name, size and time and from the backbone. A run
+A row is filed under a key made from its image's name and file and from the backbone. A run
 computes only the rows whose keys no shard has, so it resumes with any number of processes and
 notices changed images. The index is replaced last, so the earlier store is whole until then.
 """
@@ -29,7 +29,7 @@ from cautious.features.extraction import run
 from cautious.features.feature_set import FeatureSet
 from cautious.features.spec import BackboneSpec
 from cautious.sources.folder import is_clutter
-from cautious.sources.source import Member, Source, objects, texts
+from cautious.sources.source import SPLIT, Member, Source, objects, split_named, texts
 
 VERSION = 1
 _MARKER, _INDEX, _SHARDS, _LOCK = "cautious-store", "index.safetensors", "shards", ".lock"
@@ -104,6 +104,15 @@ def open_store(path: Path) -> FeatureSet:
         expect((stored[places] == wanted).all(), "rows are missing")
         backbone = BackboneSpec.from_json(index["backbone"])
     return FeatureSet(StoredRows([rows for _, rows in shards], places, backbone), inputs, problems)
+
+
+def splits_in(path: Path) -> set[str]:
+    """Those of the finished store at `path`, if there is one."""
+    try:
+        with tensor_file.reading(path / _INDEX, "feature index", VERSION, _REMEDY) as (index, _):
+            return set(map(split_named, set(index["columns"].get(SPLIT, [""]))))
+    except tensor_file.Unusable:
+        return set()
 
 
 def check_output(path: Path) -> None:
@@ -248,7 +257,7 @@ def _sound_shards(path: Path) -> dict[str, np.ndarray]:
 
 
 def _read_shard(file: Path) -> tuple[np.ndarray, np.ndarray]:
-    with tensor_file.reading(file, "feature shard", VERSION, _REMEDY) as (_, tensors):
+    with tensor_file.reading(file, "feature shard", VERSION, _REMEDY, mapped=True) as (_, tensors):
         keys, rows = tensors["keys"].numpy(), tensors["features"].numpy()
         expect(
             rows.ndim == 2 and keys.shape == rows.shape[:1] and rows.dtype == "f2",
@@ -270,6 +279,7 @@ def _keys(source: Source, backbone: Encoder) -> np.ndarray:
         if isinstance(location, str | Member):
             with suppress(OSError):
                 status = os.stat(location if isinstance(location, str) else location.archive)
-                stamp = (status.st_size, status.st_mtime_ns)
+                # Copies and archives keep sizes and modification times, but not the other two.
+                stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
         keys[position] = xxh3_64_intdigest(f"{name!a} {stamp}".encode(), seed)
     return keys.view(np.int64)

@@ -12,6 +12,7 @@ from torch import Tensor
 from cautious._base.arrays import Index, Matrix, by_class, collect
 from cautious._base.errors import CautiousError
 from cautious._base.progress import blocks
+from cautious._base.sums import row_log_sums
 from cautious.density.downdate import Downdate
 from cautious.density.kde import KernelDensity
 from cautious.density.leave_out import LeaveOut
@@ -90,7 +91,7 @@ class CalibrationRows:
 
     def log_totals(self, density: KernelDensity) -> Tensor:
         """(n,) float64: log p̂(x)."""
-        batches = ([batch.logsumexp(1)] for _, batch in self.log_densities(density))
+        batches = ([row_log_sums(batch)] for _, batch in self.log_densities(density))
         return collect(batches, len(self))[0]
 
     def seen(self, density: KernelDensity, x: Matrix, classes: np.ndarray) -> np.ndarray:

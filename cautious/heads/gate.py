@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cautious._base.sums import row_log_sums, row_sums
 from cautious.conformal.scores import log_add
 
 # The gate closes in two steps, at these shares of ordinary rows. The first costs a nat or so.
@@ -27,7 +28,7 @@ class Totals(NamedTuple):
 
     @classmethod
     def of(cls, evidence: Tensor, log_density: Tensor, distances: Tensor) -> "Totals":
-        return cls(evidence.logsumexp(1), log_density.logsumexp(1), *distance_totals(distances))
+        return cls(row_log_sums(evidence), row_log_sums(log_density), *distance_totals(distances))
 
     def plus(self, other: "Totals") -> "Totals":
         return Totals(
@@ -116,9 +117,9 @@ class Gate:
 
 def distance_totals(distances: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The last three of `Totals`, from (n, n_classes)."""
-    sums = distances.sum(1)
+    sums = row_sums(distances)
     counts = torch.full_like(sums, distances.shape[1])
     if len(gaps := sums.isinf().nonzero()[:, 0]):
-        sums[gaps] = distances[gaps].nan_to_num(posinf=0).sum(1)
+        sums[gaps] = row_sums(distances[gaps].nan_to_num(posinf=0))
         counts[gaps] = distances[gaps].isfinite().sum(1).to(counts)
     return distances.amin(1).double(), sums.double(), counts.double()

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cautious._base.sums import row_log_sums
 from cautious.conformal.calibration import RowScores, Scored
 from cautious.conformal.scores import contrast, log_add
 from cautious.density.kde import KernelDensity
@@ -46,7 +47,7 @@ class KdeHead(DensityHead):
         return totals + (-share).log1p(), ~torch.lt(share[:, 0], 0.5)
 
     def _scored(self, log_density: Tensor, log_total: Tensor | None = None) -> Scored:
-        log_total = log_density.logsumexp(1) if log_total is None else log_total
+        log_total = row_log_sums(log_density) if log_total is None else log_total
         scores = log_density
         if self.conformity == "contrast":
             scores = contrast(log_density, log_total, self.log_floor)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from cautious.conformal import scores
@@ -32,3 +33,10 @@ class ScoreRule:
             draws = row_draws(batch, self.seed, "adaptive").to(probabilities.device)
         penalty = self.raps_penalty if self.conformity == "raps" else 0.0
         return scores.adaptive(probabilities, draws, penalty, self.raps_free)
+
+
+def two_columns(probabilities: Tensor) -> Tensor:
+    """One column is the probability of the second of two classes."""
+    if probabilities.shape[1] > 1:
+        return probabilities
+    return torch.cat([1 - probabilities, probabilities], 1)

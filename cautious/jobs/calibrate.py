@@ -1,5 +1,6 @@
 """From labelled data to a saved model, or from a saved model and a holdout to a new one."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cautious._base.errors import CautiousError, listing
+from cautious._base.files import changing
 from cautious.evaluation.metrics import Figures, evaluation
 from cautious.features.feature_set import FeatureSet, inputs_of
 from cautious.heads.precomputed import PrecomputedHead
@@ -19,6 +21,7 @@ from cautious.model import file, kde, precomputed, wrapped
 from cautious.model.model import Model
 from cautious.model.outlook import Outlook, outlook
 from cautious.model.settings import KdeSettings, Policy, Settings, WrapperSettings, check_unchanged
+from cautious.sources.levels import level_of
 
 
 @dataclass(frozen=True)
@@ -46,15 +49,17 @@ def calibrate(
             "need some; drop one or the other."
         )
     if file.is_model(data):
-        model, held = _recalibrated(
-            load_model(data, reader.choice.device, request.changes), holdout, request, reader
-        )
+        with changing(output):
+            model = load_model(data, reader.choice.device, request.changes)
+            model, held = _recalibrated(model, holdout, request, reader)
+            file.save(model, output, overwrite)
     else:
         settings = _settings(request, reader.choice.device)
         parts = _read(data, holdout, recipe, settings, reader)
         policy = request.changes.applied(Policy(), np.unique(parts.train.source.labels()))
         model, test = fit(settings, policy, parts, recipe.groups), parts.test
-    file.save(model, output, overwrite)
+        with changing(output) if output.exists() else nullcontext():
+            file.save(model, output, overwrite)
     figures = None
     if test is not None:
         figures = evaluation(model, test.features, test.labels, include_seen=True).figures
@@ -76,8 +81,13 @@ def fit(settings: Settings, policy: Policy, parts: Division, groups: str | None)
 
 def annotated(model: Model, parts: Division, groups: str | None) -> Model:
     """With what its data says about itself."""
-    names = parts.train.source.class_names
-    return model.with_notes(class_names=names, caveat=parts.caveat, group_column=groups)
+    source = parts.train.source
+    return model.with_notes(
+        class_names=source.class_names,
+        caveat=parts.caveat,
+        group_column=groups,
+        label_level=level_of(source),
+    )
 
 
 def _settings(request: Request, device: str) -> Settings:
@@ -98,7 +108,9 @@ def _read(
     more = [] if holdout is None else [(holdout, division.holdout_rows)]
     found, *held = reader.find((data, None), *more)
     source = inputs_of(found)
-    rows = reader.readable(found.select(division.fitting_rows(source)))
+    fitting = division.fitting_rows(source)
+    reader.announce(found.select(fitting), hint=recipe.groups is None)
+    rows = reader.readable(found.select(fitting))
     if isinstance(found, FeatureSet):
         reader.match(rows.backbone)
     aside = reader.readable(held[0]) if held else None
@@ -120,7 +132,7 @@ def _recalibrated(
     _check_known(type(model.settings), request.settings, "this model")
     settings = replace(model.settings, **request.settings)
     check_unchanged(model.settings, settings)
-    reader.match(model.schema.backbone)
+    reader.follow(model)
     groups, held = (
         recipe.groups or model.notes.group_column,
         reader.read(holdout, division.holdout_rows),

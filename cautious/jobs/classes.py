@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from cautious._base.errors import CautiousError, listing
+from cautious._base.files import changing
 from cautious.features.feature_set import inputs_of, with_inputs
 from cautious.jobs import division
 from cautious.jobs.policy import load_model
@@ -33,8 +34,23 @@ def add_class(
     The rows are grouped as the model's were, and their splits mean what they do in `calibrate`.
     """
     file.check_output(output or path, overwrite)
-    model = load_model(path, reader.choice.device)
-    reader.match(model.schema.backbone)
+    with changing(output or path):
+        model = load_model(path, reader.choice.device)
+        model, count = _with_class(model, name, data, reader, holdout, alpha, groups)
+        file.save(model, output or path, overwrite)
+    return model, count
+
+
+def _with_class(
+    model: Model,
+    name: str,
+    data: Path,
+    reader: Reader,
+    holdout: Path | None,
+    alpha: float | None,
+    groups: str | None,
+) -> tuple[Model, int]:
+    reader.follow(model)
     groups = groups or model.notes.group_column
     found, *held = reader.find(*((place, None) for place in (data, holdout) if place))
     has_test = division.has_test(inputs_of(found := _of_class(found, name, groups)))
@@ -64,15 +80,16 @@ def add_class(
         caveat=model.notes.caveat or parts.caveat,
         group_column=model.notes.group_column or groups,
     )
-    file.save(model, output or path, overwrite)
     return model, len(x)
 
 
 def remove_class(
     path: Path, name: str, output: Path | None = None, device: str = "auto", overwrite: bool = False
 ) -> Model:
-    model = changes.remove_class(load_model(path, device), name)
-    file.save(model, output or path, overwrite)
+    file.check_output(output or path, overwrite)
+    with changing(output or path):
+        model = changes.remove_class(load_model(path, device), name)
+        file.save(model, output or path, overwrite)
     return model
 
 

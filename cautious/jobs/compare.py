@@ -52,6 +52,7 @@ def compare(
             check_name(full_name(name))
     if not isinstance(found := reader.find((data, division.fitting_rows))[0], Source):
         raise CautiousError(f"{data} holds finished features; give the images themselves.")
+    reader.announce(found, hint=groups is None)
     sample = found[_sample(found.labels(), images, seed)]
     if groups:
         sample.groups(groups)

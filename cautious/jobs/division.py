@@ -13,7 +13,7 @@ from cautious.kin.kin import Kin
 from cautious.kin.splits import set_aside
 from cautious.model.settings import Settings
 from cautious.sources import imagenet
-from cautious.sources.source import TEST, TRAIN, TRAINED, VAL, Source
+from cautious.sources.source import LABEL, TEST, TRAIN, TRAINED, VAL, Source
 
 Arguments = tuple[Any, np.ndarray, np.ndarray | None]  # `X, y, groups` for a model.
 
@@ -50,16 +50,20 @@ def holdout_rows(source: Source) -> np.ndarray:
 
 
 def fitting_rows(source: Source) -> np.ndarray:
-    """(n,) bool: all but a test split that stands beside other rows."""
-    splits = source.splits()
-    if len(names := np.unique(splits)) > 1 and (
-        odd := set(names.tolist()) - {TRAIN, VAL, TEST, ""}
-    ):
-        raise CautiousError(
-            f"the data has a split named {listing(map(repr, sorted(odd)))}, which could be meant "
-            "for fitting or not; name each split train, val (or holdout) or test."
-        )
-    return (splits != TEST) | (splits == TEST).all()
+    """(n,) bool: all but a test split that stands beside other rows, and a stray folder that has
+    none of the classes.
+    """
+    splits, labels = source.splits(), source.column(LABEL)
+    odd = ~np.isin(splits, [TRAIN, VAL, TEST, ""]) & (len(np.unique(splits)) > 1)
+    if odd.any():
+        names = listing(map(repr, np.unique(splits[odd]).tolist()))
+        if odd.all() or np.isin(labels[odd & source.labelled()], labels[~odd]).any():
+            raise CautiousError(
+                f"the data has a split named {names}, which could be meant for fitting or not; "
+                "name each split train, val (or holdout) or test, or move it away."
+            )
+        warn(f"{names} stands beside the splits and has none of their classes, so it is not used.")
+    return ~odd & ((splits != TEST) | (splits[~odd] == TEST).all())
 
 
 def has_test(source: Source) -> bool:

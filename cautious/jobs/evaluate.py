@@ -32,7 +32,7 @@ def evaluate(
     write_report = reporter(report, overwrite, reader.log)
     model = load_model(path, reader.choice.device, changes).checked()
     budget = options.budget(model, changes)
-    reader.match(model.schema.backbone)
+    reader.follow(model)
     rows = reader.read(data, lambda source: split_for(source, TEST, VAL))
     result = evaluation(model, rows.features, rows.source.labels(), None, budget, include_seen)
     figures = result.figures | {"n_unreadable": len(rows.problems)}
@@ -65,7 +65,7 @@ def outliers(
         raise CautiousError("--split picks from DATA; give some, or drop it.")
     write_report = reporter(report, overwrite, reader.log)
     model = load_model(path, reader.choice.device, changes).checked()
-    reader.match(model.schema.backbone)
+    reader.follow(model)
     found = [] if data is None else reader.find((data, None), more_images=bool(noise))
     if noise:
         found.append(generated.noise(noise, seed or 0))

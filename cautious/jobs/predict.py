@@ -47,7 +47,7 @@ def predict(
     with process_group(reader.choice.device) as world:
         model = load_model(path, reader.choice.device, changes).checked()
         budget = options.budget(model, changes)
-        reader.match(model.schema.backbone)
+        reader.follow(model)
         (found,) = reader.find((data, None))
         if report and world.size > 1:
             raise CautiousError(

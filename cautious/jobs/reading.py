@@ -13,6 +13,8 @@ from cautious.features.encoder import BackboneChoice, Encoder
 from cautious.features.feature_set import FeatureSet, inputs_of, with_inputs
 from cautious.features.spec import BackboneSpec
 from cautious.features.store import check_readable
+from cautious.model.model import Model
+from cautious.sources import levels
 from cautious.sources.detect import read_source
 from cautious.sources.source import Source, no_such_label, split_named
 
@@ -28,11 +30,24 @@ class Reader:
     label: str | None = None
     split: str | None = None
     log: Callable[[str], object] = print
+    label_level: str | None = None
+    tell: Callable[[str], object] = print  # For results, where `log` is for notes.
     _needs_name: bool = False  # Whether the default backbone would be a guess.
 
     def match(self, spec: BackboneSpec | None) -> None:
         """From now on, features must match those from `spec`, which may not be known."""
         self.choice, self._needs_name = replace(self.choice, like=spec), spec is None
+
+    def follow(self, model: Model) -> None:
+        """From now on, data is read as the model's was."""
+        self.match(model.schema.backbone)
+        self.label_level = self.label_level or model.notes.label_level
+
+    def announce(self, found: Found, hint: bool = True) -> None:
+        """Says which classes some images have, before the long wait for their features."""
+        if isinstance(found, Source):
+            for sentence in levels.summary(found, hint and self.label_level is None):
+                self.tell(sentence)
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -52,6 +67,11 @@ class Reader:
             read_features(path) if holds_features(path) else read_source(path, self.label)
             for path, _ in wanted
         ]
+        if self.label and self.label_level == "leaf":
+            raise CautiousError("--label and --label-level leaf both pick the labels; drop one.")
+        found = [
+            with_inputs(one, levels.at_level(inputs_of(one), self.label_level)) for one in found
+        ]
         found = self._labelled(found)
         self._check_backbone(found, more_images)
         return [self._chosen(one, *place) for one, place in zip(found, wanted, strict=True)]
@@ -70,18 +90,23 @@ class Reader:
     def read(self, path: Path, choose: Chooser | None = None) -> FeatureSet:
         return self.readable(self.find((path, choose))[0])
 
-    def _chosen(self, found: Found, path: Path, choose: Chooser | None) -> Found:
-        if self.split is None and choose is None:
-            return found
-        splits = inputs_of(found).splits()
-        chosen = (
-            choose(inputs_of(found))
-            if choose and self.split is None
-            else splits == split_named(str(self.split))
-        )
-        if not chosen.any():
+    def in_split(self, source: Source, path: Path) -> np.ndarray:
+        """(n,) bool: the inputs of `--split`."""
+        splits = source.splits()
+        if not (chosen := splits == split_named(str(self.split))).any():
             names = listing(filter(None, np.unique(splits))) or "none"
             raise CautiousError(f"{path} has no split {self.split!r}; its splits are: {names}.")
+        return chosen
+
+    def _chosen(self, found: Found, path: Path, choose: Chooser | None) -> Found:
+        source = inputs_of(found)
+        if self.split is not None:
+            chosen = self.in_split(source, path)
+        elif choose is None:
+            return found
+        else:
+            chosen = choose(source)
+        splits = source.splits()
         if len(used := set(splits[chosen]) - {""}) == 1 and not chosen.all():
             self.log(f"using the {used.pop()} split of {path}")
         return found.select(chosen)

@@ -26,7 +26,7 @@ from cautious.heads.head import Head
 from cautious.heads.kde import KdeHead
 from cautious.heads.precomputed import KINDS, PrecomputedHead
 from cautious.heads.probe import LinearProbe
-from cautious.heads.wrapped import Classifier, WrappedHead
+from cautious.heads.wrapped import Classifier, Named, WrappedHead
 from cautious.model import file_v1
 from cautious.model.explain import Paths
 from cautious.model.file_density import pack_density, unpack_density
@@ -41,6 +41,7 @@ _NOTES: dict[str, Any] = {
     "class_names": dict,
     "left_out_classes": list,
     "group_column": str | None,
+    "label_level": str | None,
     "kin": str | None,
     "caveat": str | None,
 }
@@ -97,7 +98,6 @@ def save(
 
 
 def load(path: Path, device: str = "auto") -> tuple[Model, Subclass | None]:
-    """On the CPU the model's rows stay memory-mapped."""
     place = scoring_device(device)
     remedy = "make one with cautious calibrate"
     with tensor_file.reading(path, "model", VERSION, remedy) as (contents, tensors):
@@ -128,6 +128,8 @@ def load(path: Path, device: str = "auto") -> tuple[Model, Subclass | None]:
             held = unpack_held(tensors, density, kin)
             expect(held.traits.classes.equal(rows.classes), "its calibration is off")
         head = _unpack_head(contents, tensors, settings, labels, density)
+        if isinstance(head, PrecomputedHead):
+            head = head.after(rows, contents["width"])
         expect(rows.totals.shape[1] == head.n_totals, "its calibration is off")
         calibration = Calibration(
             rows.to(place if isinstance(head, DensityHead) else CPU),
@@ -160,6 +162,10 @@ def _migrate_v2(contents: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """In place. The KDE's one total was also every head's familiarity."""
     log_total = tensors["calibration.familiarity"] = tensors.pop("calibration.log_total")
     tensors["calibration.totals"] = log_total[:, None][:, : int(contents["type"] == "kde")]
+    settings = contents["settings"]
+    if settings["conformity"] in ("aps", "raps") and not settings["randomize"]:
+        # These scores counted the class's own probability against it.
+        tensors["calibration.scores"] = tensors["calibration.scores"] + tensors["calibration.own"]
 
 
 def _unpack_settings(contents: dict[str, Any], labels: np.ndarray, device: str) -> Settings:
@@ -227,12 +233,15 @@ def _unpack_head(
     if "probe" in contents:
         probe = _unpack_probe(contents["probe"], tensors, labels)
         return WrappedHead(probe, settings.rule, density, float(contents["log_floor"]))
-    expect(contents["outputs"] in KINDS and contents["width"] == len(labels), "its outputs are off")
+    expect(
+        contents["outputs"] in KINDS and max(2, contents["width"]) == len(labels),
+        "its outputs are off",
+    )
     return PrecomputedHead(settings.rule, contents["outputs"], settings.outputs == "auto")
 
 
 def _pack_probe(estimator: Classifier, tensors: dict[str, Tensor]) -> dict[str, Any]:
-    if isinstance(estimator, FrozenEstimator):
+    if isinstance(estimator, FrozenEstimator | Named):
         estimator = estimator.estimator
     if type(estimator) is LogisticRegression:
         estimator = LinearProbe.of(estimator)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cautious._base.arrays import collect, to_numpy
 from cautious._base.errors import CautiousError
-from cautious._base.inputs import as_rows, count_rows
+from cautious._base.inputs import as_columns, as_rows, count_rows
 from cautious._base.labels import as_labels, class_numbers, known_numbers
 from cautious._base.progress import blocks
 from cautious.conformal.assessment import Assessment
@@ -22,6 +22,7 @@ from cautious.conformal.tie_breaks import TieBreaks
 from cautious.density.kde import KernelDensity
 from cautious.heads.calibration_rows import CalibrationRows
 from cautious.heads.head import Head
+from cautious.heads.precomputed import PrecomputedHead
 from cautious.heads.wrapped import WrappedHead
 from cautious.kin.kin import Kin
 from cautious.model.explain import Paths, Support, supports
@@ -38,6 +39,7 @@ class Notes:
     class_names: dict[str, str] = field(default_factory=dict)  # Where they differ from the labels.
     left_out_classes: tuple[Any, ...] = ()
     group_column: str | None = None  # Where the data named its groups.
+    label_level: str | None = None  # "leaf" if the classes were a tree's last folders.
     kin: str | None = None  # What kin was found among the rows that it was fitted on.
     caveat: str | None = None  # Why coverage is not guaranteed, if it is not.
 
@@ -63,7 +65,10 @@ class Model:
     @property
     def density(self) -> KernelDensity:
         if self.head.density is None:
-            raise CautiousError("this model has no density; fit it with gate=True.")
+            way = "fit it with gate=True"
+            if isinstance(self.head, PrecomputedHead):
+                way = "fit a CautiousClassifier on the features behind these outputs"
+            raise CautiousError(f"this model has no density to judge inputs by; {way}.")
         return self.head.density
 
     @property
@@ -118,7 +123,8 @@ class Model:
 
     def rows(self, x: Any) -> Any:
         """`x`, checked, in a form that the head reads."""
-        checked = self.schema.check(x)
+        binary = isinstance(self.head, PrecomputedHead) and self.schema.width == 1
+        checked = self.schema.check(as_columns(x) if binary else x)
         return as_rows(x) if isinstance(self.head, WrappedHead) else checked
 
     def assess(

@@ -17,7 +17,7 @@ from cautious.conformal.calibration import RowScores
 from cautious.density.data_kind import DataKind
 from cautious.heads.calibration_rows import CalibrationRows
 from cautious.heads.probe import LinearProbe
-from cautious.heads.wrapped import Classifier, WrappedHead
+from cautious.heads.wrapped import Classifier, Named, WrappedHead, probabilities_of
 from cautious.kin.kin import Kin
 from cautious.kin.splits import folds
 from cautious.model.schema import Labelled
@@ -40,7 +40,7 @@ class Trainer:
 
     def fitted(self, data: Labelled) -> Any:
         """A clone of the estimator."""
-        estimator = clone(self.estimator)
+        estimator = clone(self.estimator, safe=False)
         if isinstance(estimator, LinearProbe) and self.kind is not None:
             estimator.set_params(normalize=self.kind.embedding)
         params = {
@@ -48,7 +48,11 @@ class Trainer:
             for name, value in self.fit_params.items()
         }
         estimator.fit(read_rows(data.x, slice(None)), data.labels, **params)
-        return estimator
+        return (
+            estimator
+            if hasattr(estimator, "classes_")
+            else Named(estimator, np.unique(data.labels))
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +63,7 @@ class _Widened:
     classes_: np.ndarray
 
     def predict_proba(self, X: Any, /) -> np.ndarray:
-        p = np.asarray(self.estimator.predict_proba(X))
+        p = probabilities_of(self.estimator, X).numpy()
         wide = np.zeros((len(p), len(self.classes_)), dtype=p.dtype)
         wide[:, class_numbers(self.classes_, np.asarray(self.estimator.classes_))] = p
         return wide
@@ -83,7 +87,7 @@ def out_of_fold(
             "add distinct rows or groups."
         )
     for number, rows in enumerate(by_class(fold)):
-        estimator: Any = _Widened(
+        estimator = _Widened(
             trainer.fitted(data.where(fold != number)), np.asarray(head.estimator.classes_)
         )
         part = replace(head, estimator=estimator).honest_scores(

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from cautious._base.devices import CPU, scoring_device
 from cautious._base.errors import CautiousError, listing, warn
-from cautious._base.inputs import as_matrix, as_rows, check_width, count_rows, numbers_in
+from cautious._base.inputs import as_matrix, as_rows, check_width, count_rows, numbers_in, read_rows
 from cautious._base.labels import class_numbers, known_numbers
 from cautious.conformal.calibration import Calibration, RowScores
 from cautious.density.data_kind import DataKind, decide_kind
@@ -24,11 +24,12 @@ from cautious.features.spec import check_untrained
 from cautious.heads.calibration_rows import CalibrationRows, measure_floor
 from cautious.heads.density_fit import fit_density
 from cautious.heads.probe import LinearProbe
-from cautious.heads.wrapped import Classifier, WrappedHead
+from cautious.heads.wrapped import Classifier, Named, WrappedHead, probabilities_of
 from cautious.kin.findings import describe
 from cautious.kin.kin import Kin
 from cautious.kin.links import leave_out
 from cautious.kin.splits import set_aside
+from cautious.model.columns import check_columns_fit, column_labels
 from cautious.model.explain import Paths
 from cautious.model.kde import completed
 from cautious.model.model import Model, Notes
@@ -106,10 +107,15 @@ def around_fitted(
     settings = replace(settings, cv=None)
     schema, data, notes = _read(estimator, settings, x, y, groups, paths)
     try:
-        check_is_fitted(estimator)
+        if isinstance(estimator, BaseEstimator) and hasattr(estimator, "fit"):
+            check_is_fitted(estimator)
     except NotFittedError:
         raise NotFittedError("the estimator is not fitted; call fit, not calibrate.") from None
-    head = WrappedHead(_own(estimator), settings.rule)
+    estimator, unnamed = _own(estimator), not hasattr(estimator, "classes_")
+    if unnamed:
+        width = probabilities_of(estimator, read_rows(data.x, slice(0, 2))).shape[1]
+        estimator = Named(estimator, column_labels(settings.classes, None, data.labels, width))
+    head = WrappedHead(estimator, settings.rule)
     classes = known_numbers(np.asarray(head.estimator.classes_), data.labels)
     queries = Kin.find(data.x, classes, data.groups, settings.kin, schema.kind)
     head, kin = _gated(head, data, queries, schema.kind, settings)
@@ -147,7 +153,9 @@ def _check(estimator: object, settings: WrapperSettings) -> None:
         )
     if settings.gate and settings.conformity != "lac":
         raise CautiousError('gate=True needs conformity="lac"; change that, or drop the gate.')
-    if settings.classes is not None or settings.outputs != "auto":
+    names_own = isinstance(estimator, BaseEstimator) or hasattr(estimator, "classes_")
+    idle_classes = settings.classes is not None and names_own and not isinstance(estimator, Named)
+    if idle_classes or settings.outputs != "auto":
         raise CautiousError(
             'classes and outputs describe "precomputed" columns; drop them, since an estimator '
             "names its own."
@@ -296,6 +304,9 @@ def _calibrated(
         held = CalibrationRows(queries.rows.traits, rows, None)
     labels = np.array(head.estimator.classes_)
     scores = scores or head.honest_scores(data.x, queries.rows.classes, held).to(CPU)
+    if isinstance(head.estimator, Named):
+        named = settings.classes is not None
+        check_columns_fit(labels, scores.classes.numpy(), scores.best.numpy(), named)
     calibration = Calibration.of(
         scores, units_of(queries), labels, settings.random_state, queries.shoots
     )

@@ -2,13 +2,15 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from unicodedata import normalize
 
-from cautious.sources.source import SPLIT_NAMES, Location, Source
+from cautious._base.errors import warn
+from cautious.sources.source import LABEL, LEAF, SPLIT, SPLIT_NAMES, SUBFOLDERS, Location, Source
 
-# HEIC is listed although Pillow cannot decode it, so that such photos are reported, not missed.
+# HEIC is listed even without its decoder, so that such photos are reported, not missed.
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     *(".avif", ".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"),
@@ -30,15 +32,26 @@ def file_names(folder: Path | str, above: frozenset[str] = frozenset()) -> Itera
     if real in above:
         return
     with os.scandir(folder) as entries:
-        found = sorted((entry.name, entry.is_dir()) for entry in entries)
-    for name, is_folder in found:
-        if is_clutter(name):
+        found = sorted(
+            (entry.name, *_kind(entry)) for entry in entries if not is_clutter(entry.name)
+        )
+    if above and not found:
+        warn(f"the folder {folder} is empty, so it is no class.")
+    for name, is_folder, broken in found:
+        if broken and not is_image_name(name):  # An image is listed, and found unreadable.
+            warn(f"{os.path.join(folder, name)} is a link that leads nowhere, and was passed over.")
             continue
         if is_folder:
             inside = file_names(os.path.join(folder, name), above | {real})
             yield from (f"{name}/{rest}" for rest in inside)
         else:
             yield name
+
+
+def _kind(entry: os.DirEntry[str]) -> tuple[bool, bool]:
+    """Whether it is a folder, and whether it is a broken link."""
+    broken = entry.is_symlink() and not os.path.exists(entry)
+    return not broken and entry.is_dir(), broken
 
 
 def from_tree(root: Path, names: list[str], locations: list[Location], given: list[str]) -> Source:
@@ -53,23 +66,42 @@ def from_tree(root: Path, names: list[str], locations: list[Location], given: li
         or [""]
         for parent in set(map(_parent, names))
     }
-    nested = [parts for parts in folders.values() if parts != [""]]
-    has_splits = any(len(parts) > 1 for parts in nested) and all(
-        parts[0].lower() in SPLIT_NAMES for parts in nested
-    )
-    meanings = {}
+    has_splits, places = _has_splits(list(folders.values())), {}
     for parent, parts in folders.items():
-        split = SPLIT_NAMES.get(parts.pop(0).lower(), "") if has_splits else ""
-        meanings[parent] = (split, parts[0] if parts else "", parts[1] if len(parts) > 1 else "")
+        split = parts.pop(0) if has_splits else ""
+        places[parent] = SPLIT_NAMES.get(split.lower(), split), tuple(parts) or ("",)
+    paths = {parts for _, parts in places.values()}
+    # Last folders of one name under different parents are different classes.
+    twins, deep = Counter(parts[-1] for parts in paths), any(len(parts) > 1 for parts in paths)
+    meanings = {
+        parent: (
+            split,
+            parts[0],
+            "".join(parts[1:2]),
+            "/".join(parts if twins[parts[-1]] > 1 else parts[-1:]) * deep,
+        )
+        for parent, (split, parts) in places.items()
+    }
     rows = [meanings[_parent(name)] for name in names]
-    splits, labels, groups = ([row[column] for row in rows] for column in range(3))
+    splits, labels, groups, leaves = ([row[column] for row in rows] for column in range(4))
     if any(given):  # WebDataset, whose shards carry their split in their names.
         labels = [own or label for own, label in zip(given, labels, strict=True)]
         splits = [
             split or split_in(name.partition(".tar/")[0])
             for name, split in zip(names, splits, strict=True)
         ]
-    return Source.of(str(root), names, locations, label=labels, split=splits, subfolders=groups)
+    columns = {LABEL: labels, SPLIT: splits, SUBFOLDERS: groups, LEAF: leaves}
+    return Source.of(str(root), names, locations, **columns)
+
+
+def _has_splits(folders: list[list[str]]) -> bool:
+    """Whether the first folders are splits. One `train` among several others is a class."""
+    tops = {parts[0] for parts in folders} - {""}
+    named = {top for top in tops if top.lower() in SPLIT_NAMES}
+    deep = {parts[0] for parts in folders if len(parts) > 1}
+    if not named & deep:
+        return False
+    return named == tops or len(named) > 1 or (len(tops) == 2 and deep == named)
 
 
 def split_in(path: str) -> str:

@@ -13,6 +13,7 @@ from PIL.Image import Image
 from cautious._base.errors import CautiousError, listing, warn
 
 LABEL, SPLIT, SUBFOLDERS = "label", "split", "subfolders"
+LEAF = "last folder"  # In a tree that is deeper than its classes.
 TRAINED = "trained on"  # Not "" for an image that the backbone was trained on.
 TRAIN, VAL, TEST = "train", "val", "test"
 SPLIT_NAMES = {

@@ -4,10 +4,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from cautious.conformal.ranks import Ranks, rank, rows_needed
+
+hypothesis, st = map(pytest.importorskip, ["hypothesis", "hypothesis.strategies"])
 
 
 def ranks_of(scores, strata=None, n_strata=1, weight=1.0):
@@ -51,8 +51,8 @@ def test_copies_count_once():
         assert once.thresholds(alpha) == fourfold.thresholds(alpha)
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
-@given(
+@hypothesis.settings(derandomize=True, deadline=None, max_examples=150)
+@hypothesis.given(
     st.lists(st.lists(st.integers(-5, 5), max_size=80), min_size=1, max_size=4).filter(any),
     st.floats(0.001, 0.999) | st.integers(1, 19).map(lambda step: step * 0.05),
     st.sampled_from([1.0, 0.3]),

@@ -15,7 +15,7 @@ P = torch.tensor([[0.2, 0.5, 0.3]], dtype=torch.float64)
 def test_scores_by_hand():
     total, floor = torch.tensor([0.0], dtype=torch.float64), np.log(0.25)
     assert scores.margin(P)[0].tolist() == pytest.approx([-0.3, 0.2, -0.2])
-    assert scores.adaptive(P, None, 0, 0)[0].tolist() == pytest.approx([-1, -0.5, -0.8])
+    assert scores.adaptive(P, None, 0, 0)[0].tolist() == pytest.approx([-0.8, 0, -0.5])
     assert scores.adaptive(P, torch.tensor([0.5]), 0.1, 1)[0].tolist() == pytest.approx(
         [-1.1, -0.25, -0.75]
     )

@@ -1,6 +1,9 @@
 """Checks of the Triton kernel. Interpreting and compiling each need a process of their own."""
 
+import re
+import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import torch
@@ -46,7 +49,7 @@ def agrees_with_float64(device="cpu"):
                 torch.testing.assert_close(sums, expected, atol=1e-3, rtol=0)
 
 
-def compiles_for_sm_90():
+def compiles_without_spills():
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
@@ -62,12 +65,12 @@ def compiles_for_sm_90():
     }
     # The most shared memory that a block gets on Hopper, and on any Ampere card.
     cases = [
-        (fused.LARGE, 227, False, 2048),
-        (fused.LARGE, 227, True, 2048),
-        (fused.LARGE, 227, True, 200),
-        (fused.SMALL, 99, True, 2048),
+        (90, fused.LARGE, 227, False, 2048),
+        (90, fused.LARGE, 227, True, 2048),
+        (90, fused.LARGE, 227, True, 200),
+        *((card, fused.SMALL, 99, True, 2048) for card in (80, 86, 89)),
     ]
-    for tile, kilobytes, masked, columns in cases:
+    for card, tile, kilobytes, masked, columns in cases:
         launch = {name: value for name, value in tile.items() if name.islower()}
         constants = {name: tile[name] for name in tile.keys() - launch.keys()} | {
             "N_COLUMNS": columns,
@@ -84,10 +87,17 @@ def compiles_for_sm_90():
             if "*" in kind
         }
         source = ASTSource(kernel, signature, constants, aligned)
-        compiled = triton.compile(source, GPUTarget("cuda", 90, 32), launch)
-        assert compiled.asm["cubin"]
-        assert "wgmma" in compiled.asm["ptx"]
+        compiled = triton.compile(source, GPUTarget("cuda", card, 32), launch)
+        assert ("wgmma" if card == 90 else "mma.sync") in compiled.asm["ptx"]
         assert compiled.metadata.shared <= kilobytes * 1024
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+            file.write(compiled.asm["cubin"])
+            file.flush()
+            command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
+            usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        spilled = int(re.search(r"STACK:(\d+)", usage)[1])  # In bytes for each thread.
+        print(card, masked, columns, spilled)
+        assert spilled <= 512, (card, masked, columns, spilled)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ pytest.importorskip("triton")
 
 
 @pytest.mark.parametrize(
-    ("check", "interpret"), [("agrees_with_float64", "1"), ("compiles_for_sm_90", "0")]
+    ("check", "interpret"), [("agrees_with_float64", "1"), ("compiles_without_spills", "0")]
 )
 def test_without_a_gpu(check, interpret):
     command = [sys.executable, "-m", "tests.density.fused_checks", check]
@@ -24,14 +24,14 @@ def test_without_a_gpu(check, interpret):
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.cuda
+@pytest.mark.cuda(real=True)
 def test_on_a_gpu():
     from tests.density.fused_checks import agrees_with_float64
 
     agrees_with_float64("cuda")
 
 
-@pytest.mark.cuda
+@pytest.mark.cuda(real=True)
 def test_offsets_past_2_to_the_31():
     from cautious.density import fused
 

@@ -68,7 +68,7 @@ def test_tight_clusters_keep_wide_rows():
 
 @pytest.mark.parametrize("columns", [3, 256])
 @pytest.mark.parametrize("bandwidth", [None, 0.03])
-def test_a_row_scores_the_same_in_any_batch(columns, bandwidth, device):
+def test_a_row_scores_the_same_in_any_batch(columns, bandwidth, device, threads):
     blobs = Blobs(2, 5, columns)
     x, y = blobs.draw([3, 1300, 40, 600, 17])
     density = fit(x, y, bandwidth=bandwidth, device=torch.device(device))

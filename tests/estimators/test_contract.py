@@ -3,7 +3,6 @@
 import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from sklearn.base import clone
@@ -50,7 +49,7 @@ def test_sets_p_values_and_thresholds_agree(model, alpha):
     )
 
 
-def test_order_and_batching_change_nothing(model):
+def test_order_and_batching_change_nothing(model, threads):
     order = np.random.default_rng(0).permutation(len(NEW))
     whole = model.predict_p(NEW, smooth=True)
     parts = [model.predict_p(NEW[part], smooth=True) for part in np.split(order, [1, 4, 90])]
@@ -75,6 +74,7 @@ def test_copies_give_the_same_answers(model, tmp_path):
 
 
 def test_takes_tensors_frames_and_lists(model):
+    pd = pytest.importorskip("pandas")
     expected = model.predict_set(NEW)
     frozen = NEW.copy()
     frozen.flags.writeable = False

@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from scipy import sparse
@@ -79,6 +78,7 @@ def test_logits_and_probabilities_are_not_mixed_up():
 
 
 def test_precomputed_columns_get_their_labels():
+    pd = pytest.importorskip("pandas")
     x, y = logits(np.random.default_rng(0), 120, 3)
     names = np.array(["z", "a", "m"])
     frame = pd.DataFrame(x, columns=names)
@@ -120,6 +120,7 @@ def test_the_gate_adds_the_empty_set_to_a_fitted_estimator():
 
 
 def test_takes_whatever_the_estimator_takes():
+    pd = pytest.importorskip("pandas")
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=1200)
     frame = pd.DataFrame(

@@ -1,9 +1,12 @@
 import os
+import struct
+import sys
 
 import numpy as np
 import pytest
 import timm.data
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from cautious.features.decode import open_image, pixels
 from cautious.features.spec import Transform
@@ -105,3 +108,72 @@ def test_what_cannot_be_read_has_a_reason(tmp_path):
         assert reason in pixels(str(tmp_path / "bad.jpg"), transform())
     os.mkfifo(tmp_path / "pipe.jpg")
     assert pixels(str(tmp_path / "pipe.jpg"), transform()) == "no such file"
+
+
+GREY = np.tile(np.arange(256), (64, 1))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale", "stray"),
+    [
+        *(("f4", 1 / 255, stray) for stray in (1.01, 900, -0.2, np.nan, np.inf)),
+        ("f4", 1, 255.4),
+        ("f4", 257, np.nan),
+        ("i4", 1, 0),
+        ("i4", 257, 0),
+        *(("u2", (2**bits - 1) / 255, 65_535) for bits in (8, 10, 12, 14)),
+    ],
+)
+def test_grey_keeps_its_levels_whatever_its_range(tmp_path, dtype, scale, stray):
+    values = (GREY * scale).astype(dtype)
+    values[0, 0] = stray
+    Image.fromarray(values).save(tmp_path / "a.tif")
+    np.testing.assert_array_equal(read(tmp_path / "a.tif")[1:, :, 0], GREY[1:])
+
+
+def test_signed_grey_keeps_its_dark_half(tmp_path):
+    Image.fromarray((GREY / 127.5 - 1).astype("f4")).save(tmp_path / "a.tif")
+    assert distance(read(tmp_path / "a.tif")[..., 0], GREY) < 1
+
+
+@pytest.mark.parametrize("tag", [0x011A, 0x0128, 0x0100])
+def test_an_odd_exif_tag_does_not_stop_the_rotation(tmp_path, tag):
+    image = picture((200, 90, 40), 0)
+    entries = sorted([(0x0112, 3, 1, b"\6\0\0\0"), (tag, 2, 3, b"72\0\0")])  # Text for a number.
+    tags = b"".join(struct.pack("<HHI4s", *entry) for entry in entries)
+    image.save(
+        tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\2\0" + tags + bytes(4), quality=95
+    )
+    upright = image.transpose(Image.Transpose.ROTATE_270)
+    assert distance(read(tmp_path / "a.jpg"), upright) < 4
+    with Image.open(tmp_path / "a.jpg") as opened:
+        assert distance(open_image(opened, 64), upright) < 4
+        assert opened.getexif()[0x0112] == 6
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_end_marker_and_no_more(tmp_path, progressive):
+    picture((200, 90, 40), 0, (300, 200)).save(tmp_path / "a.jpg", progressive=progressive)
+    whole, expected = (tmp_path / "a.jpg").read_bytes(), read(tmp_path / "a.jpg")
+    for lost in (1, 2):
+        (tmp_path / "a.jpg").write_bytes(whole[:-lost])
+        np.testing.assert_array_equal(read(tmp_path / "a.jpg"), expected)
+    (tmp_path / "a.jpg").write_bytes(whole[:-300])
+    with pytest.raises(OSError, match="truncated"):
+        read(tmp_path / "a.jpg")
+
+
+def test_a_png_with_a_large_profile_or_text(tmp_path):
+    image, notes = picture((200, 90, 40), 0), PngInfo()
+    notes.add_text("history", "x" * 3_000_000, zip=True)
+    for extra in ({"icc_profile": bytes(2_000_000)}, {"pnginfo": notes}):
+        image.save(tmp_path / "a.png", **extra)
+        assert distance(read(tmp_path / "a.png"), image) == 0
+
+
+def test_heic_with_and_without_its_extra(tmp_path, monkeypatch):
+    image = picture((200, 90, 40), 0, (96, 64))
+    pytest.importorskip("pillow_heif").from_pillow(image).save(tmp_path / "a.heic", quality=95)
+    assert distance(read(tmp_path / "a.heic"), image) < 4
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    assert "HEIC needs the heic extra" in pixels(str(tmp_path / "a.heic"), transform())

@@ -1,11 +1,11 @@
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from cautious import CautiousError, CautiousWarning
 from cautious.sources.detect import read_source
+
+hypothesis, st = map(pytest.importorskip, ["hypothesis", "hypothesis.strategies"])
 
 CLEAN = "path,label,person\na/1.jpg,007,Zoë\na/2.jpg,NA,\nb/3.jpg,café au lait,Al\n"
 SAVED = {
@@ -74,8 +74,8 @@ def test_what_is_ambiguous_is_named(tmp_path, content, message):
 
 
 @pytest.mark.filterwarnings("ignore:the labels")
-@settings(derandomize=True, deadline=None, max_examples=300)
-@given(
+@hypothesis.settings(derandomize=True, deadline=None, max_examples=300)
+@hypothesis.given(
     st.lists(
         st.sampled_from(
             [b"path", b"label", b"split", b"a.jpg", b",", b";", b'"', b"\n", b"\r", b"\0", b"\xff"]
@@ -90,3 +90,10 @@ def test_fuzzed_tables_are_read_or_refused(tmp_path_factory, parts):
             b"path,label\n"[: 11 * (len(parts) % 2)] + b"".join(parts),
         )
         assert all(len(values) == len(source) for values in source.columns.values())
+
+
+@pytest.mark.parametrize("label", ["猫", "ü", "Ж", "çŒ«", "🙂", "½"])
+@pytest.mark.parametrize("rows", [1, 30, 3000])
+def test_valid_utf_8_is_read_as_utf_8(tmp_path, label, rows):
+    text = "path,label\n" + "".join(f"{row}.jpg,{label}\n" for row in range(rows))
+    assert set(read(tmp_path, text.encode()).labels()) == {label}

@@ -1,0 +1,56 @@
+"""Images that viewers show, and that Pillow refuses or shows wrongly."""
+
+import io
+import struct
+
+import numpy as np
+from PIL import Image
+
+# What white is, in the depths that cameras and scanners write into a wider type.
+_WHITES = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16, 20, 24, 28, 32)))
+_OVERSHOOT = 2  # Filters leave floats from 0 to 1 somewhat outside that range.
+_STRAYS = 0.001  # So many of the brightest and the darkest pixels have no say in the scale.
+_SAMPLE_PIXELS = 1 << 18
+_PNG_EXTRAS = (b"iCCP", b"zTXt", b"iTXt", b"tEXt")
+
+
+def grey_bytes(image: Image.Image) -> Image.Image:
+    """An 8-bit image from wider integers or floats, which Pillow would clip at 255."""
+    values = np.asarray(image)
+    sample = values.ravel()[:: values.size // _SAMPLE_PIXELS | 1]
+    sample = sample[np.isfinite(sample)].astype(np.float64)
+    low, high = (0.0, 0.0)
+    if len(sample):
+        low = np.quantile(sample, _STRAYS, method="higher")
+        high = np.quantile(sample, 1 - _STRAYS, method="lower")
+        high = high if high > low else sample.max()
+    slack = (
+        _OVERSHOOT if image.mode == "F" and high <= _OVERSHOOT else 1 + 0.05 * (image.mode == "F")
+    )
+    black, white = 0.0, next((white for white in _WHITES if high <= slack * white), high)
+    if low < -0.25 * abs(high) and high > low:  # Signed data, which has no usual range.
+        black, white = low, high
+    with np.errstate(all="ignore"):
+        grey = np.nan_to_num((values - np.float32(black)) * np.float32(255 / (white - black)))
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey.clip(0, 255).round().astype(np.uint8))
+
+
+def jpeg_endings(content: bytes) -> list[io.BytesIO]:
+    """A JPEG with its end marker, after two different fillings. If both give the same pixels,
+    nothing but the marker was missing.
+    """
+    content = content.removesuffix(b"\xff")
+    return [io.BytesIO(content + filling * 64 + b"\xff\xd9") for filling in (b"\x00", b"\xb6")]
+
+
+def png_without_extras(content: bytes) -> io.BytesIO:
+    """Without the profile and texts, which Pillow refuses from 1 MB on by a global limit."""
+    parts, start = [content[:8]], 8
+    while start + 8 <= len(content):
+        length, kind = struct.unpack_from(">I4s", content, start)
+        if kind not in _PNG_EXTRAS:
+            parts.append(content[start : start + length + 12])
+        start += length + 12
+    return io.BytesIO(b"".join(parts))
