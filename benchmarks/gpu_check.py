@@ -27,6 +27,7 @@ from benchmarks.timing import machine, race
 from cautious import CautiousClassifier
 from cautious._base.progress import blocks
 from cautious._base.text import markdown_table
+from cautious.conformal.assessment import DECISIONS
 from cautious.density.kde import KernelDensity
 from cautious.density.rows import Space, unit_length
 from cautious.features.encoder import BackboneChoice, Encoder
@@ -133,7 +134,9 @@ def process_group():
             result = subprocess.run(command, capture_output=True, text=True, timeout=90)
             if result.returncode:
                 raise RuntimeError(result.stderr[-8000:])
-            printed.append([line for line in result.stdout.splitlines() if "#" in line])
+            printed.append(
+                [line for line in result.stdout.splitlines() if line.startswith(DECISIONS)]
+            )
     if not printed[0] or printed[0] != printed[1]:
         raise RuntimeError("one rank under torchrun predicts otherwise than a plain run")
     return f"One rank gives the same {len(printed[0])} predictions as a plain run."

@@ -111,7 +111,7 @@ def test_float32_means_float32(tiny):
         lambda _, __, output: seen.append((convolutions.fp32_precision, output.dtype))
     )
     with torch.autocast("cpu"):
-        encoder([np.asarray(picture((9, 9, 9), 0))])
+        encoder([np.asarray(picture((9, 9, 9), 0, (160, 160)))])
     assert seen == [("ieee", torch.float32)]
     assert convolutions.fp32_precision == "tf32"
 
@@ -156,7 +156,7 @@ def test_the_gpu_check_finds_its_tests_without_the_dev_extra(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-2000:]
-    assert "test_order_and_batching_change_nothing[cuda-fused]" in result.stdout
+    assert "test_order_and_batching_change_nothing[fused-cuda]" in result.stdout
 
 
 def test_version(cli):

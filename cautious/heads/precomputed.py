@@ -32,10 +32,10 @@ class PrecomputedHead(Head):
 
     def after(self, rows: RowScores, width: int) -> "PrecomputedHead":
         """Ready for new rows, beside these calibration rows of so many columns."""
-        given = torch.cat([rows.own, rows.top[rows.best != rows.classes]])
+        given: tuple[Tensor, ...] = rows.own, torch.cat([rows.top, rows.second])
         if width == 1:
-            given = torch.where(rows.best == 1, rows.top, rows.second)
-        rounding = Rounding.of(given) if self.kind == "probabilities" else None
+            given = (torch.where(rows.best == 1, rows.top, rows.second),)
+        rounding = Rounding.of(*given) if self.kind == "probabilities" else None
         return replace(self, calibrated=True, rounding=rounding)
 
     def read(self, x: Matrix, block: slice) -> Tensor:

@@ -21,19 +21,24 @@ _DISTINCT = 0.9  # With a larger share of distinct values, rounding has moved no
 class Rounding:
     dtype: torch.dtype
     decimals: int | None = None
+    flushed: bool = False  # Whether small values fit float16 too, which has fewer of them.
 
     @classmethod
-    def of(cls, values: Tensor) -> "Rounding | None":
-        """The coarsest that changes none of the (n,) `values`, if it has made many equal."""
-        values = values[spread_out(len(values), _SAMPLE)].double().cpu()
+    def of(cls, values: Tensor, more: Tensor | None = None) -> "Rounding | None":
+        """The coarsest that changes none of the (n,) `values`, nor of `more`, if it has made many
+        of the `values` equal.
+        """
+        values = _sample(values)
         if len(values) < _FEWEST or len(values.unique()) > _DISTINCT * len(values):
             return None
+        values = values if more is None else torch.cat([values, _sample(more)])
         dtype = next(kind for kind in _TYPES if cls(kind)(values).equal(values))
         finer = cls(dtype if dtype.itemsize > 2 else torch.float32)
         for decimals in _DECIMALS:
             if (found := cls(finer.dtype, decimals))(values).equal(values):
                 return found if found.step >= cls(dtype).step else cls(dtype)
-        return None if dtype == torch.float64 else cls(dtype)
+        flushed = cls(torch.float16)(values).equal(values)
+        return None if dtype == torch.float64 else cls(dtype, flushed=flushed)
 
     @property
     def step(self) -> float:
@@ -45,7 +50,7 @@ class Rounding:
         dtype = torch.promote_types(values.dtype, self.dtype)
         if self.decimals is not None:
             values = values.double().round(decimals=self.decimals)
-        return values.to(self.dtype).to(dtype)
+        return (values.half() if self.flushed else values).to(self.dtype).to(dtype)
 
     def upper(self, values: Tensor) -> Tensor:
         """The most that these rounded values can have been."""
@@ -62,6 +67,13 @@ def coarser(outputs: Tensor, calibrated: Rounding | None) -> Rounding | None:
         found: Rounding | None = Rounding(outputs.dtype)
     else:
         values = outputs[: -(-_SAMPLE // outputs.shape[1])].flatten()
-        found = Rounding.of(values) if ((values > 0) & (values < 1)).sum() >= _FEWEST else None
+        telling = len(outputs) >= _FEWEST or ((values > 0) & (values < 1)).sum() >= _FEWEST
+        found = Rounding.of(values) if telling else None
+        # Rows of 0 and 1 alone fit any rounding, and so the calibration's, if it has one.
+        found = None if calibrated and not values.frac().any() else found
     finest = max(Rounding(torch.float32).step, calibrated.step if calibrated else 0)
     return found if found and found.step > finest else None
+
+
+def _sample(values: Tensor) -> Tensor:
+    return values[spread_out(len(values), _SAMPLE)].double().cpu()

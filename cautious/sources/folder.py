@@ -101,7 +101,9 @@ def _has_splits(folders: list[list[str]]) -> bool:
     deep = {parts[0] for parts in folders if len(parts) > 1}
     if not named & deep:
         return False
-    return named == tops or len(named) > 1 or (len(tops) == 2 and deep == named)
+    classes = {parts[1] for parts in folders if len(parts) > 1}
+    lone = len(tops) == 2 and deep == named and len(classes) > 1
+    return named == tops or len(named) > 1 or lone
 
 
 def split_in(path: str) -> str:

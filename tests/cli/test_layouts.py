@@ -16,7 +16,7 @@ def test_splits_beside_another_folder(cli, photos, tiny_flags, tmp_path, stray):
     output = cli("calibrate", root, "-o", tmp_path / "m", *tiny_flags)
     assert f"{stray.split('/')[0]!r} stands beside the splits" in output.err
     assert load(tmp_path / "m").classes_.tolist() == sorted(COLOURS)
-    assert cli("evaluate", tmp_path / "m", root, "--json").json["n"] == 60
+    assert cli("evaluate", tmp_path / "m", root, "--json", "--include-seen").json["n"] == 60
     shutil.copytree(photos / "test", root / "more")
     cli("calibrate", root, "-o", tmp_path / "m", *tiny_flags, fails="could be meant for fitting")
 

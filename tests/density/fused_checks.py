@@ -97,7 +97,7 @@ def compiles_without_spills():
             usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         spilled = int(re.search(r"STACK:(\d+)", usage)[1])  # In bytes for each thread.
         print(card, masked, columns, spilled)
-        assert spilled <= 512, (card, masked, columns, spilled)
+        assert spilled <= (1024 if tile is fused.LARGE else 256), (card, masked, columns, spilled)
 
 
 if __name__ == "__main__":

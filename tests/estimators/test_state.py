@@ -157,7 +157,7 @@ def test_the_rows_are_called_x_in_capitals(model):
 def test_no_argument_is_silently_ignored():
     x, y = Blobs(columns=4).draw(60)
     with pytest.warns(CautiousWarning, match="only the holdout is used"):
-        ConformalClassifier().fit(x, y, holdout=(x, y))
+        ConformalClassifier().fit(x, y, holdout=(x + 5 * np.eye(4)[y], y))
     with pytest.warns(CautiousWarning, match="paths are for explain"):
         ConformalClassifier(LinearProbe()).fit(x, y, paths=list(map(str, y)))
     with pytest.raises(CautiousError, match='describe "precomputed"'):
