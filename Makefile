@@ -13,7 +13,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[dev$(FAISS)]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,heic,serve$(FAISS)]"
 	touch $@
 
 demo: install

@@ -14,6 +14,8 @@ NAMES = (
     "conformal",
     "extraction",
     "latency",
+    "service",
+    "deployment",
     "scaling",
     "imagenet",
 )

@@ -44,6 +44,11 @@ class Run(NamedTuple):
     output: str
 
 
+def resident(pid):
+    """A process's bytes of memory, beside mapped files."""
+    return 1024 * int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0])
+
+
 def command(*arguments):
     """Runs `cautious` in a new process."""
     return process(sys.executable, "-m", "cautious", *arguments)
@@ -55,11 +60,10 @@ def process(*arguments):
         child = subprocess.Popen([str(argument) for argument in arguments], stdout=output)
         while child.poll() is None:
             with suppress(OSError, IndexError):
-                status = Path(f"/proc/{child.pid}/status").read_text()
-                peak = max(peak, int(status.split("RssAnon:")[1].split()[0]))
+                peak = max(peak, resident(child.pid))
             time.sleep(0.01)
         elapsed = time.perf_counter() - start
         if child.returncode:
             raise SystemExit(f"failed: {arguments}")
         output.seek(0)
-        return Run(elapsed, peak * 1024 / 1e9, output.read())
+        return Run(elapsed, peak / 1e9, output.read())

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from cautious.evaluation.report import write_report
     from cautious.features.data import extract, read_features
     from cautious.heads.probe import LinearProbe
+    from cautious.use.monitor import Monitor
+    from cautious.use.predictor import Predictor
 
 __version__ = "0.3.0"
 __all__ = [
@@ -22,6 +24,8 @@ __all__ = [
     "CautiousWarning",
     "ConformalClassifier",
     "LinearProbe",
+    "Monitor",
+    "Predictor",
     "evaluate",
     "extract",
     "load",
@@ -38,6 +42,8 @@ _HOMES = {
     "CautiousWarning": "_base.errors",
     "ConformalClassifier": "estimators.wrapper",
     "LinearProbe": "heads.probe",
+    "Monitor": "use.monitor",
+    "Predictor": "use.predictor",
     "evaluate": "evaluation.metrics",
     "extract": "features.data",
     "load": "estimators.loading",

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -122,3 +123,15 @@ def threads():
     torch.set_num_threads(3)
     yield
     torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    program = (
+        os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    )
+    if program is None:
+        pytest.skip("needs Chromium on the PATH, or named in CHROMIUM")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program)

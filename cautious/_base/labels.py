@@ -55,3 +55,21 @@ def known_numbers(classes: np.ndarray, labels: Any) -> np.ndarray:
             f"{listing(map(repr, classes.tolist()))}. Correct the label or leave it out."
         )
     return numbers
+
+
+def labels_like(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """`labels` as text or as numbers, whichever `classes` are. They need not be among them."""
+    numbers = class_numbers(classes, labels)
+    if classes.dtype.kind in "OU":
+        return labels.astype(str)
+    try:
+        new = labels[numbers < 0].astype(np.int64)
+    except (ValueError, OverflowError):
+        names = listing(map(repr, np.unique(labels[numbers < 0]).tolist()), 3)
+        raise CautiousError(
+            f"the model's labels are numbers, such as {classes.tolist()[0]!r}, and {names} is not; "
+            "give a number."
+        ) from None
+    result = classes[numbers].astype(np.result_type(classes, new) if len(new) else classes.dtype)
+    result[numbers < 0] = new
+    return result

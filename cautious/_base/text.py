@@ -33,3 +33,8 @@ def printable(value: object) -> str:
 def markdown_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    """Such as "1 input" and "1,200 inputs"."""
+    return f"{count:,} {one if count == 1 else many or f'{one}s'}"

@@ -21,8 +21,10 @@ from cautious.cli import (
     extract,
     outliers,
     predict,
+    serve,
     study,
     train_backbone,
+    update,
 )
 from cautious.cli.output import note, say
 
@@ -70,6 +72,8 @@ for _command in (
     predict.predict,
     evaluate.evaluate,
     outliers.outliers,
+    serve.serve,
+    update.update,
     train_backbone.train_backbone,
     demo.demo,
 ):

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
 app = Typer(help="List, add or remove a model's classes, without a refit.", no_args_is_help=True)
 
 Name = Annotated[str, Argument(help="The class's label.")]
-Output = Annotated[Path | None, Option("--output", "-o", help="Where to save. [default: in place]")]
 
 
 @app.command("list")
@@ -28,7 +27,7 @@ def add(
     model: options.Model,
     name: Name,
     data: options.Data,
-    output: Output = None,
+    output: options.InPlace = None,
     holdout: Annotated[
         Path | None, Option(help="More of the class, if the model was calibrated on a holdout.")
     ] = None,
@@ -67,7 +66,7 @@ def add(
 def remove(
     model: options.Model,
     name: Name,
-    output: Output = None,
+    output: options.InPlace = None,
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
 ) -> None:

@@ -88,3 +88,6 @@ Report = Annotated[Path | None, Option(help="Also write an HTML page with plots 
 Epochs = Annotated[int, Option(help="Passes over the training images.")]
 Size = Annotated[int, Option(help="The side of the network's input, in pixels.")]
 Verbose = Annotated[bool, Option("--verbose", help="Also list every class with its threshold.")]
+InPlace = Annotated[
+    Path | None, Option("--output", "-o", help="Where to save. [default: in place]")
+]

@@ -83,7 +83,8 @@ def say_forecast(model: "Model", write: Callable[[str], None] = say) -> None:
 
 def say_prediction(model: "Model", line: dict[str, Any]) -> None:
     labels = line["labels"] if line["answer"] is None else [line["answer"]]
-    detail = line["reason"] or f"{{{listing(map(model.class_name, labels))}}}"
+    detail = f"{{{listing(map(model.class_name, labels))}}}"
+    detail = line["reason"] if line["decision"] == "unreadable" else detail
     say(f"{line['decision']:<10}  {line['path']}  {detail}")
 
 

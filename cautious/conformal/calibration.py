@@ -30,6 +30,10 @@ class Scored:
     familiarity: Tensor | None  # (n,) float64, low for a novel row; None without a density
     totals: Tensor | None = None  # (n, k) float64: sums over the classes, if those can change
 
+    @property
+    def margins(self) -> Tensor:
+        return margins(*top_two(self.evidence)[1:])
+
 
 @dataclass(frozen=True)
 class RowScores(Columns):
@@ -121,6 +125,13 @@ class Calibration:
 
     def shift(self, novelty_p: np.ndarray) -> Shift:
         return shift_test(novelty_p, int(self._novelty.units[0]))
+
+    def drift_ranks(self, with_density: bool) -> list[Ranks]:
+        """The pool's margins, and its familiarities if it has any."""
+        pool = self._pool
+        return [Ranks(margins(pool.top, pool.second), self._pool_weights)] + [
+            self._novelty
+        ] * with_density
 
     def errors(self, only: int | None) -> Ranks:
         """Ranks minus the margin among the wrong rows; right rows never count against one.

@@ -6,6 +6,7 @@ from cautious.conformal.levels import Alpha
 from cautious.estimators.base import SetClassifier
 from cautious.model import changes, kde
 from cautious.model.settings import KdeSettings
+from cautious.model.update import update
 
 
 class CautiousClassifier(SetClassifier):
@@ -115,6 +116,16 @@ class CautiousClassifier(SetClassifier):
         return self._change(
             lambda model: changes.add_class(model, label, X, groups, alpha=alpha, **options)
         )
+
+    def update(
+        self, X: Any, y: Any, groups: Any = None, *, random_sample: Any = False, paths: Any = None
+    ) -> Self:
+        """Learn from more rows, of these classes or of new ones. Rows that it has are skipped.
+
+        The new rows help to set the thresholds only if they are a `random_sample` of the inputs,
+        which is one bool or one for each row. Cases that were picked for being hard are not.
+        """
+        return self._change(lambda model: update(model, X, y, groups, random_sample, paths)[0])
 
     def remove_class(self, label: Any) -> Self:
         """Remove a class, and bring the stored calibration up to date. If the class shaped the

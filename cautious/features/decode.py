@@ -38,7 +38,7 @@ def pixels(location: Location, transform: Transform) -> np.ndarray | str:
 
 def open_image(location: Location, side: int) -> Image.Image:
     """An upright RGB image. A JPEG may come back shrunk, though never below `side` pixels."""
-    if isinstance(location, str | Member):
+    if isinstance(location, str | bytes | Member):
         with open_file(location) as file:
             image = _decode(file, side)
     else:
@@ -78,7 +78,9 @@ def fit(image: Image.Image, transform: Transform) -> Image.Image:
     return canvas
 
 
-def open_file(location: str | Member) -> IO[bytes]:
+def open_file(location: str | bytes | Member) -> IO[bytes]:
+    if isinstance(location, bytes):
+        return io.BytesIO(location)
     if isinstance(location, Member):
         with open(location.archive, "rb") as archive:
             archive.seek(location.offset)

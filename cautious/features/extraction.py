@@ -36,6 +36,20 @@ def run(backbone: Encoder, locations: np.ndarray) -> Iterator[Row]:
             bar.update(len(batch))
 
 
+def batch_rows(backbone: Encoder, locations: Iterable[Location]) -> list[Row]:
+    """As `run`, for one batch and in the caller's thread."""
+    return _features(
+        backbone, [pixels(location, backbone.spec.transform) for location in locations]
+    )
+
+
+def streams() -> tuple[int, int]:
+    """How many threads each run their own batches on a CPU, and the cores that they share."""
+    # torchrun asks for 1 thread.
+    cores = _cores() if "LOCAL_WORLD_SIZE" in os.environ else torch.get_num_threads()
+    return min(cores, _MAX_STREAMS), cores
+
+
 def decoded(locations: Iterable[Location], transform: Transform, ahead: int) -> Iterator[Row]:
     """`pixels` of each location, in order, with at most `ahead` of them held at a time."""
     return _in_order(
@@ -59,19 +73,16 @@ def _in_streams(backbone: Encoder, locations: np.ndarray) -> Iterator[list[Row]]
     one batch wait for each other after every layer, and longest when one of them is decoding.
     """
     batches = [locations[block] for block in blocks(len(locations), backbone.batch_size)]
-    threads = torch.get_num_threads()
-    cores = _cores() if "LOCAL_WORLD_SIZE" in os.environ else threads  # torchrun asks for 1 thread.
-    streams = max(1, min(cores, len(batches), _MAX_STREAMS))
+    threads, (count, cores) = torch.get_num_threads(), streams()
+    count = max(1, min(count, len(batches)))
 
     def work(batch: np.ndarray) -> list[Row]:
-        if torch.get_num_threads() != cores // streams:
-            torch.set_num_threads(cores // streams)  # For this thread, and for later new ones.
-        return _features(
-            backbone, [pixels(location, backbone.spec.transform) for location in batch]
-        )
+        if torch.get_num_threads() != cores // count:
+            torch.set_num_threads(cores // count)  # For this thread, and for later new ones.
+        return batch_rows(backbone, batch)
 
     try:
-        yield from _in_order(work, batches, streams, 4 * streams)
+        yield from _in_order(work, batches, count, 4 * count)
     finally:
         torch.set_num_threads(threads)
 

@@ -105,7 +105,7 @@ def fingerprints(locations: np.ndarray) -> np.ndarray:
 
 def _fingerprint(location: Location) -> int:
     try:
-        if isinstance(location, str | Member):
+        if isinstance(location, str | bytes | Member):
             with open_file(location) as file:
                 return xxh3_64_intdigest(file.read())
         return xxh3_64_intdigest((location() if callable(location) else location).tobytes())

@@ -56,9 +56,25 @@ def fit_density(
         if space.wide or rounding_error(space, sample, classes[chosen], h) <= _MAX_INT8_ERROR:
             break
         space = replace(space, wide=True)
-    counts = np.bincount(classes)
+    return density_around(space, rows, torch.from_numpy(order), found, h, neighbors, seed), found
+
+
+def density_around(
+    space: Space,
+    rows: Rows,
+    ids: torch.Tensor,
+    kin: Kin,
+    bandwidth: float | None,
+    neighbors: int | None,
+    seed: int,
+) -> KernelDensity:
+    """For `rows` that are sorted by class, with the `kin` among them."""
+    if bandwidth is None:
+        chosen = tuning_sample(kin.rows.classes, rng := np.random.default_rng(seed))
+        bandwidth = _tuned(rows[chosen], kin[chosen], rng)
+    counts = np.bincount(kin.rows.classes)
     truncation = Truncation.build(rows, counts, neighbors, seed) if neighbors else None
-    return KernelDensity(space, rows, torch.from_numpy(order), counts, h, truncation), found
+    return KernelDensity(space, rows, ids, counts, bandwidth, truncation)
 
 
 def _tuned(rows: Rows, kin: Kin, rng: np.random.Generator) -> float:

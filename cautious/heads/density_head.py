@@ -1,5 +1,6 @@
 """What the heads that learn from a density's rows have in common. Their classes can change."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from cautious._base.arrays import Matrix, take
+from cautious._base.sums import row_sums
 from cautious.conformal.calibration import RowScores, Scored
 from cautious.density.kde import KernelDensity
 from cautious.heads.calibration_rows import CalibrationRows
@@ -29,7 +31,8 @@ class DensityHead(Head):
         return self.density.batch_size
 
     def probabilities(self, evidence: Tensor) -> Tensor:
-        return evidence.softmax(1).nan_to_num_(1 / evidence.shape[1])
+        shares = (evidence - evidence.amax(1, keepdim=True)).nan_to_num_(0, neginf=-math.inf).exp_()
+        return shares.div_(row_sums(shares)[:, None].clone())
 
     def honest_scores(
         self, x: Any, classes: np.ndarray, held: CalibrationRows | None = None

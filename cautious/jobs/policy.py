@@ -45,12 +45,10 @@ class PolicyChanges:
                 alpha[names[number]] = check_share(f"alpha for {label!r}", value)
         if self.no_error_rate:
             policy = replace(policy, max_error_rate=None, rate_confidence=None)
-        return Policy(
-            alpha,
-            policy.per_class if self.pooled is None else not self.pooled,
-            self.novelty_level or policy.novelty_level,
-            self.max_error_rate or policy.max_error_rate,
-            self.confidence or (None if self.max_error_rate else policy.rate_confidence),
+        return replace(
+            policy.changed(alpha, self.max_error_rate, self.confidence),
+            per_class=policy.per_class if self.pooled is None else not self.pooled,
+            novelty_level=self.novelty_level or policy.novelty_level,
         )
 
 

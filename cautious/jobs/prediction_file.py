@@ -17,7 +17,7 @@ from cautious.model.prediction import Prediction
 
 Line = dict[str, Any]
 _FIELDS = [field.name for field in fields(Prediction)]
-COLUMNS = ["path", *_FIELDS, "names", "reason"]
+COLUMNS = ["path", *_FIELDS[:-2], "names", "reason", "probabilities"]
 _OWN_START = re.compile(rb'(\xef\xbb\xbf)?"path","decision",|\{"path": .*"decision": ')
 _FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
@@ -26,7 +26,12 @@ _NUMBER = re.compile(r"-\d+(\.\d+)?")
 def line_of(model: Model, path: str, result: Prediction | str) -> Line:
     line: Line = dict.fromkeys(COLUMNS) | {"path": path}
     if isinstance(result, str):
-        return line | {"decision": "unreadable", "labels": [], "reason": result}
+        return line | {
+            "decision": "unreadable",
+            "labels": [],
+            "probabilities": [],
+            "reason": result,
+        }
     line |= {name: getattr(result, name) for name in _FIELDS}
     if result.expected_errors == math.inf:  # JSON has no infinity.
         line["expected_errors"] = None

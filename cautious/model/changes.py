@@ -59,7 +59,7 @@ def add_class(
         )
     old, data = head.density, _of_one_class(model, x, groups)
     all_paths = model.notes.paths.extended(int(old.ids.max()) + 1, Paths.of(paths, count_rows(x)))
-    space = _widened(old.space, data)
+    space = widened(old.space, data)
     rows, at = space.encode(data.x), int(old.starts[number])
     new = kin.of_new_class(rows, data.groups)
     if not kin.shoots:
@@ -218,7 +218,7 @@ def _of_one_class(model: Model, x: Any, groups: Any) -> Labelled:
     return Labelled.of(x, np.zeros(len(x), dtype=int), groups).without_blanks(model.schema.kind)
 
 
-def _widened(space: Space, data: Labelled) -> Space:
+def widened(space: Space, data: Labelled) -> Space:
     """With the new rows' lengths among the usual ones."""
     if space.lengths is None:
         return space

@@ -40,6 +40,7 @@ VERSION = 3
 _NOTES: dict[str, Any] = {
     "class_names": dict,
     "left_out_classes": list,
+    "updates": list,
     "group_column": str | None,
     "label_level": str | None,
     "kin": str | None,
@@ -200,6 +201,7 @@ def _unpack_notes(notes: dict[str, Any], tensors: dict[str, Tensor]) -> Notes:
     paths = tensors["paths"]
     expect(paths.ndim == 1 and paths.dtype == torch.uint8, "its paths are off")
     notes["left_out_classes"] = tuple(notes["left_out_classes"])
+    notes["updates"] = tuple(notes.get("updates", ()))
     return Notes(Paths(paths), **notes)
 
 

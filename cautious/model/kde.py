@@ -70,8 +70,8 @@ def fit(
         classes,
         kind,
         (data.groups, settings.kin),
-        bandwidth=None if settings.bandwidth == "auto" else float(settings.bandwidth),
-        neighbors=settings.n_neighbors and int(settings.n_neighbors),
+        bandwidth=settings.density[0],
+        neighbors=settings.density[1],
         device=device,
         seed=settings.random_state,
     )
@@ -124,8 +124,8 @@ def fit_head(density: KernelDensity, kin: Kin, settings: Settings) -> DensityHea
 def parts_of(model: Model) -> tuple[DensityHead, Kin]:
     if not isinstance(model.head, DensityHead):
         raise CautiousError(
-            "a wrapped classifier's classes are fixed when it is trained; fit it again, or use "
-            "CautiousClassifier (calibrate without --probe), whose classes can change."
+            "what a wrapped classifier knows is fixed when it is trained; fit it again, or use "
+            "CautiousClassifier (calibrate without --probe), which can learn more."
         )
     assert model.kin is not None
     return model.head, completed(model.kin, model.head.density)
@@ -170,12 +170,26 @@ def _held_out(
 def _leave_one_out(
     density: KernelDensity, kin: Kin, labels: np.ndarray, settings: KdeSettings, policy: Policy
 ) -> tuple[DensityHead, CalibrationRows, RowScores, Units]:
-    """Scores a seeded sample of each class. The head gets its ε or its gate from the same pass."""
+    """Scores a seeded sample of each class."""
     rates, seed = [_POOL_ROWS / len(kin), FLOOR_ROWS / len(kin)], settings.random_state
     positions, (pooled, floor) = nested_sample(
         density.counts, rates, fewest_scored(labels, policy), seed
     )
-    held = CalibrationRows.of_training(kin, positions)
+    return on_training_rows(density, kin, settings, positions, pooled, floor)
+
+
+def on_training_rows(
+    density: KernelDensity,
+    kin: Kin,
+    settings: KdeSettings,
+    positions: np.ndarray,
+    pooled: np.ndarray,
+    floor: np.ndarray,
+) -> tuple[DensityHead, CalibrationRows, RowScores, Units]:
+    """A head, calibrated on the rows at `positions`. In the same pass it gets its gate from those
+    that are `pooled`, or its ε from those in `floor`; both are (n,) bool.
+    """
+    held, seed = CalibrationRows.of_training(kin, positions), settings.random_state
     units = units_of(kin[positions], pooled, held.without)
     if settings.conformity == "fused":
         fused = fit_fused(density, kin, seed)

@@ -1,6 +1,6 @@
 """The `Model`: everything that predicts, and everything that a file holds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -38,6 +38,7 @@ class Notes:
     paths: Paths = field(default_factory=lambda: Paths.of(None, 0))
     class_names: dict[str, str] = field(default_factory=dict)  # Where they differ from the labels.
     left_out_classes: tuple[Any, ...] = ()
+    updates: tuple[str, ...] = ()  # Digests of the batches of a discrete table that it has taken.
     group_column: str | None = None  # Where the data named its groups.
     label_level: str | None = None  # "leaf" if the classes were a tree's last folders.
     kin: str | None = None  # What kin was found among the rows that it was fitted on.
@@ -167,8 +168,17 @@ class Model:
         self, x: Any, alpha: Alpha | None, selector: Selector | None, ties: TieBreaks | None = None
     ) -> Iterator[Proposal]:
         """The part of `decide` that needs no other rows, for a batch that comes in parts."""
-        batches = self.assess(x, alpha, ties)
-        return proposals(batches, self.classes, self.thresholds(alpha), selector)
+        return self.proposals(self.assess(x, alpha, ties), alpha, selector)
+
+    def proposals(
+        self,
+        batches: Iterable[Assessment],
+        alpha: Alpha | None = None,
+        selector: Selector | None = None,
+    ) -> Iterator[Proposal]:
+        """As `propose`, for rows that are scored already. The default budget is the policy's."""
+        thresholds, selector = self.thresholds(alpha), selector or self.selector()
+        return proposals(batches, self.classes, thresholds, selector, self.head.probabilities)
 
     def novelty_p(self, x: Any) -> np.ndarray:
         """(n,) float64."""

@@ -1,8 +1,8 @@
 """One record for each input, with a decision that says whether a person should look."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,11 @@ from torch import Tensor
 
 from cautious.conformal.assessment import DECISIONS, Assessment, decision_codes
 from cautious.conformal.rejection import Selector, expected_errors
+
+_NOVEL = "It is unlike the data that the model learned from."
+_EMPTY = "No class fits it well enough."
+_UNSURE = "The best guess is not sure enough for the error budget."
+_OTHER_LABEL = "The best guess is not the one label that may be answered."
 
 
 @dataclass(slots=True)
@@ -22,6 +27,12 @@ class Prediction:
     credibility: float
     novelty_p: float | None
     expected_errors: float | None = None  # Under `max_errors`; +∞ if none would accept the row.
+    probabilities: list[float] = field(default_factory=list)  # Of each of `labels`.
+    reason: str | None = None  # Why the input was not answered, in words.
+
+    @classmethod
+    def unreadable(cls, reason: str) -> "Prediction":
+        return cls("unreadable", None, [], None, math.nan, math.nan, None, reason=reason)
 
 
 class Proposal(NamedTuple):
@@ -35,11 +46,12 @@ def proposals(
     classes: np.ndarray,
     thresholds: Tensor,
     selector: Selector | None,
+    probabilities: Callable[[Tensor], Tensor],
 ) -> Iterator[Proposal]:
     """They are final, unless a budget is shared out over the whole batch."""
     labels = classes.tolist()
     for batch in batches:
-        made = _predictions(batch, labels, thresholds)
+        made = _predictions(batch, labels, thresholds, probabilities(batch.scored.evidence))
         if selector is None:
             yield from map(Proposal, made)
             continue
@@ -66,29 +78,40 @@ def _select(proposed: list[Proposal], selector: Selector) -> None:
         proposed, selector.accept(risks), errors, strict=True
     ):
         row.answer, row.expected_errors = answer if accept else None, expected
-        if accept or row.decision == "answer":
-            row.decision = "answer" if accept else "ambiguous"
+        if accept:
+            row.decision, row.reason = "answer", None
+        elif row.decision != "unknown":
+            only = selector.budget.only_label
+            other = only is not None and str(only) != str(answer)
+            row.decision, row.reason = "ambiguous", _OTHER_LABEL if other else _UNSURE
 
 
-def _predictions(batch: Assessment, labels: list[Any], thresholds: Tensor) -> Iterator[Prediction]:
+def _predictions(
+    batch: Assessment, labels: list[Any], thresholds: Tensor, p: Tensor
+) -> Iterator[Prediction]:
     sets = batch.sets(thresholds)
     sizes = sets.sum(1)
     rows, members = sets.nonzero().T
     order = batch.scored.evidence[rows, members].argsort(descending=True, stable=True)
-    ordered = iter(members[order[rows[order].argsort(stable=True)]].tolist())
+    order = order[rows[order].argsort(stable=True)]
+    ordered, chances = iter(members[order].tolist()), iter(p[rows, members][order].tolist())
     novelty = [None] * len(sets) if batch.novelty_p is None else batch.novelty_p.tolist()
     columns = (
         sizes,
         decision_codes(sizes, batch.novel),
+        batch.novel,
         batch.best,
         batch.confidence,
         batch.credibility,
     )
-    for size, code, best, confidence, credibility, novelty_p in zip(
+    for size, code, novel, best, confidence, credibility, novelty_p in zip(
         *(column.tolist() for column in columns), novelty, strict=True
     ):
         chosen = [labels[next(ordered)] for _ in range(size)]
         answer = chosen[0] if DECISIONS[code] == "answer" else None
-        yield Prediction(
-            DECISIONS[code], answer, chosen, labels[best], confidence, credibility, novelty_p
-        )
+        reason = None
+        if DECISIONS[code] != "answer":
+            reason = _NOVEL if novel else f"{size:,} labels fit it." if size else _EMPTY
+        scores = confidence, credibility, novelty_p
+        own = [next(chances) for _ in range(size)]
+        yield Prediction(DECISIONS[code], answer, chosen, labels[best], *scores, None, own, reason)

@@ -1,7 +1,7 @@
 """Settings, checked once and then fixed. The estimators' docstrings explain each."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -38,6 +38,15 @@ class Policy:
         if self.max_error_rate is None:
             return None
         return Budget(max_error_rate=self.max_error_rate, confidence=self.rate_confidence)
+
+    def changed(
+        self, alpha: Alpha | None, max_error_rate: float | None, confidence: float | None
+    ) -> "Policy":
+        """With those that are not None. A new rate does not inherit the old one's confidence."""
+        policy = self if alpha is None else replace(self, alpha=alpha)
+        if max_error_rate is not None:
+            return replace(policy, max_error_rate=max_error_rate, rate_confidence=confidence)
+        return policy if confidence is None else replace(policy, rate_confidence=confidence)
 
     def budget_for(
         self,
@@ -95,6 +104,12 @@ class KdeSettings(Settings):
             raise CautiousError(
                 f"n_neighbors is {k!r}; give a whole number from 1 to {MAX_NEIGHBORS}."
             )
+
+    @property
+    def density(self) -> tuple[float | None, int | None]:
+        """The bandwidth and the number of neighbours, where they are set."""
+        bandwidth = None if self.bandwidth == "auto" else float(self.bandwidth)
+        return bandwidth, self.n_neighbors and int(self.n_neighbors)
 
 
 @dataclass(frozen=True, kw_only=True)

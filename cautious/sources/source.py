@@ -31,7 +31,7 @@ class Member(NamedTuple):
     size: int
 
 
-Location = str | Member | Image | Callable[[], Image]
+Location = str | bytes | Member | Image | Callable[[], Image]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,5 @@
 """The page, driven in headless Chromium."""
 
-import os
-import shutil
 from contextlib import contextmanager
 
 import numpy as np
@@ -15,18 +13,6 @@ from cautious.sources.source import Source
 from tests.support import Blobs, picture, write_photos
 
 COLOURS = {"<script>": (150, 90, 90), "$x^$ & <b>": (130, 110, 90), "plain": (110, 100, 130)}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    program = (
-        os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    )
-    if program is None:
-        pytest.skip("needs Chromium on the PATH, or named in CHROMIUM")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program)
 
 
 @contextmanager

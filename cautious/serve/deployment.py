@@ -1,0 +1,86 @@
+"""The model in service, and taking up its file anew when that is replaced."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from xxhash import xxh3_64_hexdigest
+
+from cautious._base.arrays import to_numpy
+from cautious._base.errors import cause
+from cautious.features.encoder import BackboneChoice, Encoder
+from cautious.jobs.policy import PolicyChanges, load_model
+from cautious.model.model import Model
+from cautious.use.monitor import Monitor
+from cautious.use.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """A request keeps the one that it began with."""
+
+    predictor: Predictor
+    monitor: Monitor
+    since: float
+
+    @property
+    def model(self) -> Model:
+        return self.predictor.model
+
+    @cached_property
+    def id(self) -> str:
+        """It follows from the calibration, which every change to a model alters."""
+        scores = to_numpy(self.model.calibration.rows.scores).tobytes()
+        return xxh3_64_hexdigest(scores + repr(self.model.classes.tolist()).encode())
+
+
+class Deployer:
+    current: Deployment
+
+    def __init__(
+        self,
+        path: Path,
+        choice: BackboneChoice,
+        changes: PolicyChanges,
+        log: Callable[[str], object],
+    ) -> None:
+        self.path, self.log, self._choice, self._changes = path, log, choice, changes
+        self.refusal: str | None = None  # Why the file as it is now is not in service.
+        self._stamp: object = None
+
+    def start(self) -> None:
+        self._stamp = self._stamped()
+        self.current = self._loaded(None)
+
+    def refresh(self) -> None:
+        """Takes up the file if it has changed and is sound. Otherwise the old model goes on."""
+        if (stamp := self._stamped()) == self._stamp:
+            return
+        self._stamp = stamp
+        try:
+            self.current, self.refusal = self._loaded(self.current), None
+        except Exception as error:  # Nothing that a file holds may stop the service.
+            self.refusal = cause(error)
+            self.log(f"warning: the earlier model goes on, because {self.refusal}")
+        else:
+            self.log(f"{self.path} has changed, and model {self.current.id} is now in service.")
+
+    def _loaded(self, old: Deployment | None) -> Deployment:
+        model = load_model(self.path, self._choice.device, self._changes)
+        spec, encoder = model.schema.backbone, old.predictor.encoder if old else None
+        if spec is not None and (encoder is None or not spec.same_as(encoder.spec)):
+            encoder = Encoder(replace(self._choice, like=spec))
+        elif encoder is None and self._choice.name:
+            encoder = Encoder(self._choice)
+        new = Deployment(Predictor(model, backbone=encoder), Monitor(model), time.time())
+        # The same model, saved again, must not silence its alarm.
+        return replace(new, monitor=old.monitor) if old and old.id == new.id else new
+
+    def _stamped(self) -> object:
+        with suppress(OSError):
+            status = self.path.stat()
+            return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return None

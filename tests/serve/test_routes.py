@@ -1,0 +1,222 @@
+"""The routes, in this process."""
+
+import io
+import shutil
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.stats import binomtest
+
+from cautious import Predictor, load
+from cautious.features.encoder import BackboneChoice
+from cautious.jobs.policy import PolicyChanges
+from cautious.use.journal import Journal
+from tests.support import COLOURS, picture
+
+pytest.importorskip("fastapi")
+
+
+def png(colour, seed):
+    picture(COLOURS.get(colour, colour), [7, seed]).save(content := io.BytesIO(), "PNG")
+    return content.getvalue()
+
+
+@pytest.fixture
+def served(model_path, tmp_path):
+    from fastapi.testclient import TestClient
+
+    from cautious.serve.app import create_app
+    from cautious.serve.deployment import Deployer
+    from cautious.serve.service import Service
+
+    @contextmanager
+    def start(audit=0.0, token=None):
+        path = shutil.copy(model_path, tmp_path / "model")
+        deployer = Deployer(path, BackboneChoice(), PolicyChanges(), print)
+        deployer.start()
+        with closing(Journal(tmp_path / "journal")) as journal:
+            service = Service(deployer, journal, audit)
+            app = create_app(service, token)
+            with closing(service.batcher), TestClient(app, "http://localhost") as client:
+                yield client, service
+
+    return start
+
+
+def test_concurrent_requests_are_batched_and_get_their_own_decisions(
+    served, model_path, monkeypatch
+):
+    from cautious.features import extraction
+
+    images = [png(colour, seed) for seed in range(16) for colour in COLOURS]
+    expected, sizes, real = Predictor(model_path)(images), [], extraction.batch_rows
+    monkeypatch.setattr(
+        extraction, "batch_rows", lambda *a: sizes.append(len(a[1])) or time.sleep(0.02) or real(*a)
+    )
+    with served() as (client, _), ThreadPoolExecutor(16) as pool:
+        replies = list(pool.map(lambda body: client.post("/predict", content=body).json(), images))
+        form = client.post("/predict", files={"image": ("a.png", images[0])}).json()
+    for reply, prediction in zip([*replies, form], [*expected, expected[0]], strict=True):
+        assert asdict(prediction).items() <= reply.items()
+    assert len({reply["id"] for reply in replies}) == len(images)
+    assert max(sizes) > 1
+
+
+def test_a_replaced_model_is_taken_up_and_a_damaged_one_is_not(served):
+    with served() as (client, service), ThreadPoolExecutor(4) as pool:
+        path, first = service.deployer.path, client.get("/health").json()["model"]
+        replies = [pool.submit(client.post, "/predict", content=png("red", n)) for n in range(60)]
+        smaller = load(path).remove_class("blue")
+        path.write_bytes(path.read_bytes()[:-9])
+        service.deployer.refresh()
+        health = client.get("/health").json()["model"]
+        assert (health["id"], health["classes"]) == (first["id"], 3)
+        assert "damaged" in health["refused_replacement"]
+        smaller.save(path, overwrite=True)
+        service.deployer.refresh()
+        health = client.get("/health").json()["model"]
+        assert (health["classes"], health["refused_replacement"]) == (2, None)
+        assert {reply.result().status_code for reply in replies} == {200}
+        assert (
+            client.post("/predict", content=png("red", 0)).json()["model"]
+            == health["id"]
+            != first["id"]
+        )
+
+
+def test_the_audit_measures_the_error_rate_and_looks_like_any_review(served):
+    from prometheus_client.parser import text_string_to_metric_families
+
+    with served(audit=1.0) as (client, service):
+        replies = [client.post("/predict", content=png("red", n)).json() for n in range(12)]
+        answers = [reply["id"] for reply in replies if reply["answer"] == "red"]
+        service.audit = 0.0
+        others = [client.post("/predict", content=png(c, 99)).json() for c in ("red", (0, 0, 0))]
+        shown = [
+            client.get(f"/review?id={at}").json()["item"] for at in (answers[0], others[1]["id"])
+        ]
+        assert [list(item) for item in shown] == [["id", "name", "image", "candidates"]] * 2
+        assert [len(one["photos"]) for item in shown for one in item["candidates"]] == [3] * 6
+        labels = [None, "blue", *["red"] * (len(answers) - 2), "blue"]
+        for at, label in zip([*answers, others[0]["id"]], labels, strict=True):
+            assert client.post("/feedback", json={"id": at, "label": label}).status_code == 200
+        audit = client.get("/health").json()["audit"]
+        assert (audit["answers"], audit["wrong"]) == (len(answers), 2)
+        assert audit["interval"] == pytest.approx(binomtest(2, len(answers)).proportion_ci())
+        families = text_string_to_metric_families(client.get("/metrics").text)
+        totals = {one.name: sum(s.value for s in one.samples) for one in families}
+        assert (totals["cautious_audited_errors"], totals["cautious_decisions"]) == (2, 14)
+
+
+def test_drift_shows_in_the_health(served):
+    with served() as (client, _):
+        assert client.get("/health").json()["status"] == "ok"
+        for seed, colour in enumerate(
+            np.random.default_rng(0).integers(256, size=(40, 3)).tolist()
+        ):
+            client.post("/predict", content=png(tuple(colour), seed))
+        assert client.get("/health").json()["drift"]["alarm"]
+        assert "cautious_drift_alarm 1.0" in client.get("/metrics").text
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_bad_requests_get_a_clear_4xx(served, photos, monkeypatch):
+    from cautious.serve import app
+
+    path = photos / "test" / "red" / "000.png"
+    Image.new("1", (10_000, 10_000)).save(bomb := io.BytesIO(), "PNG")
+    monkeypatch.setattr(app, "MAX_IMAGE_BYTES", 100_000)
+    broken = {
+        "content": b"--x\r\nno",
+        "headers": {"content-type": "multipart/form-data; boundary=y"},
+    }
+    with served() as (client, _):
+        at = client.post("/predict", content=path.read_bytes()).json()["id"]
+        for route, request, status, words in [
+            ("/predict", {}, 400, "bytes"),
+            ("/predict", {"content": str(path)}, 422, "not a path"),
+            ("/predict", {"json": {"url": path.as_uri()}}, 422, "not a path"),
+            ("/predict", {"content": bomb.getvalue()}, 422, "over the limit"),
+            ("/predict", {"content": bytes(100_001)}, 413, "limit"),
+            ("/predict", {"content": iter([bytes(60_000)] * 2)}, 413, "limit"),
+            ("/predict", {"files": [("a", b"1"), ("b", b"2")]}, 400, "one image"),
+            ("/predict", {"files": {"path": (None, str(path))}}, 400, "bytes"),
+            ("/predict", broken, 400, "one image"),
+            ("/feedback", {"content": b"{"}, 422, "JSON"),
+            ("/feedback", {"json": {"id": at}}, 422, "label"),
+            ("/feedback", {"json": {"id": 10**30, "label": "red"}}, 422, "id"),
+            ("/feedback", {"json": {"id": at, "label": " "}}, 422, "printable"),
+            ("/feedback", {"json": {"id": at, "label": "a\0"}}, 422, "printable"),
+            ("/feedback", {"json": {"id": at, "label": "a" * 99_999}}, 413, "limit"),
+            ("/feedback", {"json": {"id": at + 99, "label": "red"}}, 404, "no input"),
+        ]:
+            reply = client.post(route, **request)
+            assert (reply.status_code, words in reply.json()["detail"]) == (status, True), (
+                reply.text
+            )
+        assert client.get("/health").json()["journal"]["labelled"] == 0
+
+
+def test_overload_gets_a_503_and_then_passes(served, monkeypatch):
+    from cautious.features import extraction
+    from cautious.serve import uploads
+
+    monkeypatch.setattr(uploads, "MAX_WAITING", 3)
+    with served() as (client, _), ThreadPoolExecutor(4) as pool:
+        go, real = threading.Event(), extraction.batch_rows
+        monkeypatch.setattr(extraction, "batch_rows", lambda *a: go.wait(20) and real(*a))
+        replies = [pool.submit(client.post, "/predict", content=png("red", 0)) for _ in range(4)]
+        while not any(reply.done() for reply in replies):
+            time.sleep(0.01)
+        go.set()
+        assert sorted(reply.result().status_code for reply in replies) == [200, 200, 200, 503]
+        assert client.post("/predict", content=png("red", 0)).status_code == 200
+
+
+def test_other_sites_can_neither_read_nor_write(served):
+    with served() as (client, _):
+        for headers in [
+            {"origin": "https://example.org"},
+            {"origin": "http://localhost:3000"},
+            {"origin": "null"},
+            {"sec-fetch-site": "cross-site"},
+            {
+                "host": "example.org",
+                "origin": "http://example.org",
+                "sec-fetch-site": "same-origin",
+            },
+        ]:
+            assert client.get("/review", headers=headers).status_code == 403
+            assert (
+                client.post("/predict", content=png("red", 0), headers=headers).status_code == 403
+            )
+        own = client.get("/review", headers={"origin": "http://localhost"})
+        assert own.json() == {"waiting": 0, "item": None}
+        assert "frame-ancestors 'none'" in client.get("/").headers["content-security-policy"]
+
+
+def test_a_token_guards_everything_but_the_empty_pages(served):
+    with served(token="secret") as (client, _):
+        for path, methods in client.get("/openapi.json").json()["paths"].items():
+            for method in methods:
+                for headers in ({}, {"authorization": "Bearer wrong"}):
+                    assert client.request(method, path, headers=headers).status_code == 401
+        assert client.get("/").status_code == 200
+        headers = {"authorization": "Bearer secret", "host": "example.org"}
+        assert client.get("/health", headers=headers).status_code == 200
+
+
+def test_what_stops_it_from_starting(cli, model_path, tmp_path, monkeypatch):
+    monkeypatch.delenv("CAUTIOUS_TOKEN", raising=False)
+    cli("serve", model_path, "--host", "0.0.0.0", fails="CAUTIOUS_TOKEN")
+    cli("serve", tmp_path / "gone.safetensors", "--port", 0, fails="there is no model")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        cli("serve", model_path, "--port", taken.getsockname()[1], fails="another --port")
+    assert list(tmp_path.iterdir()) == []
