@@ -23,7 +23,7 @@ from cautious.features.decode import pixels
 from cautious.sources.detect import read_source
 from tests.serve.running import listening, serving
 
-CLIENTS, IMAGES, REQUESTS = 16, 192, 20_000
+CLIENTS, IMAGES, REQUESTS = 16, 128, 20_000
 
 
 def post(address, bodies):
@@ -33,7 +33,8 @@ def post(address, bodies):
         connection, replies = HTTPConnection(address.removeprefix("http://")), []
         for body in own:
             connection.request("POST", "/predict", body, {"content-type": "image/jpeg"})
-            assert (response := connection.getresponse()).status == 200
+            response = connection.getresponse()
+            assert response.status == 200
             replies.append(json.load(response))
         return replies
 
@@ -79,9 +80,11 @@ def speeds(backbone, shared, photos, folder):
 
 
 def memory(folder):
-    save_file(timm.create_model("test_resnet").state_dict(), folder / "tiny")
+    save_file(timm.create_model("test_resnet").state_dict(), folder / "tiny.safetensors")
     photos = sorted(write_jpegs(folder / "small", 400, (96, 64)).rglob("*.jpg"))
-    rows = extract(photos, backbone="test_resnet", weights=folder / "tiny", size=32).features
+    rows = extract(
+        photos, backbone="test_resnet", weights=folder / "tiny.safetensors", size=32
+    ).features
     CautiousClassifier(shoots=False, near_copies=0).fit(rows, np.arange(400) % 4).save(folder / "m")
     bodies, sizes = list(islice(cycle(map(Path.read_bytes, photos)), REQUESTS // 10)), []
     with serving(folder / "m", "--journal-size", 64) as (process, address):
@@ -89,8 +92,8 @@ def memory(folder):
             post(address, bodies)
             sizes.append(resident(process.pid) / 1e6)
     return (
-        f"The server holds {sizes[0]:.0f} MB after {len(bodies):,} requests, {sizes[4]:.0f} MB after "
-        f"{5 * len(bodies):,} and {sizes[-1]:.0f} MB after {REQUESTS:,}."
+        f"The server holds {sizes[0]:.0f} MB after {len(bodies):,} requests, {sizes[4]:.0f} MB "
+        f"after {5 * len(bodies):,} and {sizes[-1]:.0f} MB after {REQUESTS:,}."
     )
 
 

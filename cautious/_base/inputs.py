@@ -22,9 +22,12 @@ def as_matrix(x: Any) -> Matrix:
             "the features are a sparse matrix, and these must be dense; pass X.toarray(), or "
             "reduce them with scikit-learn's TruncatedSVD."
         )
-    if not isinstance(x, Tensor | LazyRows) and not (
-        isinstance(x, FeatureArray) and x.dtype.kind == "f"
-    ):
+    plain = type(x) in (np.ndarray, FeatureArray) and x.dtype in (
+        np.float16,
+        np.float32,
+        np.float64,
+    )
+    if not (plain or isinstance(x, Tensor | LazyRows)):
         try:
             x = check_array(
                 x,

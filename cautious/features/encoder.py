@@ -92,6 +92,9 @@ class Encoder:
         fold(network.eval().requires_grad_(False), self.device, self.dtype)
         self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.batch_size = _BATCH_SIZES[self.device.type]
+        # Having freed a block this large, glibc keeps smaller ones for reuse. Otherwise it hands
+        # every layer's output back to the system, and a tenth of the time goes into page faults.
+        np.empty(31 << 20, dtype=np.uint8)
 
     def marked(self, source: Source) -> Source:
         """Notes which images the backbone was trained on, if it knows. Where there is no val

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
+import torch
 
 from cautious._base.errors import CautiousError
 from cautious._base.labels import class_numbers, labels_like
@@ -99,6 +100,7 @@ class Service:
         replies = iter(self._decided(deployment, readable) if readable else ())
         return [row if isinstance(row, str) else next(replies) for row in rows]
 
+    @torch.inference_mode()
     def _decided(
         self, deployment: Deployment, inputs: list[tuple[Upload, np.ndarray]]
     ) -> list[dict[str, Any]]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -90,6 +91,7 @@ class Predictor:
             raise CautiousError(f"{name} cannot be read: {prediction.reason}.")
         return prediction
 
+    @torch.inference_mode()
     def decide(self, rows: list[extraction.Row]) -> list[Prediction]:
         """For images' features, or the reasons why they cannot be read."""
         readable = [row for row in rows if not isinstance(row, str)]
