@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from benchmarks.data import features
+from benchmarks.data import DATA, features
 from benchmarks.guarantees import mean
 from benchmarks.timing import seconds
 from cautious import CautiousClassifier, CautiousWarning, Monitor
@@ -73,6 +73,24 @@ def deployed(rng, x, y, new, truth):
             labelled += seen.sum()
 
 
+def at_an_error_rate():
+    """Through DINOv2, on each set's own test images."""
+    with np.load(DATA / "features" / "dinov2" / "flowers.npz") as file:
+        trains = np.char.find(file["paths"], "/train/") >= 0
+        flowers = [(file["features"][side], file["labels"][side]) for side in (trains, ~trains)]
+    cifar = features("dinov2/cifar80_train"), features("dinov2/cifar80_test")
+    paintings, rows = features("dinov2/paintings")[0], []
+    for name, (train, (x, y)) in {"flowers": flowers, "cifar80": cifar}.items():
+        model = CautiousClassifier().fit(*train)
+        for rate in (0.02, 0.05):
+            labels, accepted = model.predict_with_reject(x, max_error_rate=rate)
+            strays = model.predict_with_reject(paintings, max_error_rate=rate)[1]
+            shares = accepted, (labels != y)[accepted], strays, labels != y
+            rows.append([f"{name}, {rate:.0%}", *(f"{share.mean():.1%}" for share in shares)])
+    header = ["answered", "wrong among those", "paintings answered", "wrong if all were answered"]
+    return markdown_table(["at an error rate of", *header], rows)
+
+
 def run():
     warnings.simplefilter("ignore", CautiousWarning)
     columns = {"Inception-v3": drift(""), "DINOv2": drift("dinov2/")}
@@ -84,4 +102,9 @@ def run():
         for number, (labelled, answered, wrong) in enumerate(runs.transpose(1, 2, 0))
     ]
     header = ["rounds", "labels from people", "answered, %", "wrong among the answers, %"]
-    return f"{markdown_table(['', *columns], alarms)}\n\n{markdown_table(header, rounds)}"
+    tables = (
+        at_an_error_rate(),
+        markdown_table(header, rounds),
+        markdown_table(["", *columns], alarms),
+    )
+    return "\n\n".join(tables)

@@ -28,7 +28,7 @@ def run():
     )
     by_numpy, flat = peers.numpy_blocks(rows.numpy(), 100, h), peers.faiss_flat(rows.numpy())
     contenders = {
-        "cautious, `log_density`": lambda: model.log_density(queries),
+        "cautious, `log_density` in int8": lambda: model.log_density(queries),
         "torch, blocked bfloat16": lambda: bfloat16(unit),
         f"NumPy, blocked float32 ({blas} BLAS)": lambda: by_numpy(unit.numpy()),
         "torch, blocked float32": lambda: float32(unit),
@@ -52,7 +52,7 @@ def run():
 
     times = race(
         {
-            "cautious, `predict_set`": twenty(lambda: model.predict_set(queries[:1])),
+            "cautious, `predict_set` in int8": twenty(lambda: model.predict_set(queries[:1])),
             "torch, float32 matrix-vector product alone": twenty(lambda: rows @ unit[0]),
             "NumPy, the same": twenty(lambda: rows.numpy() @ unit[0].numpy()),
         }

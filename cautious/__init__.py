@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from cautious.evaluation.report import write_report
     from cautious.features.data import extract, read_features
     from cautious.heads.probe import LinearProbe
+    from cautious.inspection.labels import find_label_errors
     from cautious.use.monitor import Monitor
     from cautious.use.predictor import Predictor
 
@@ -28,6 +29,7 @@ __all__ = [
     "Predictor",
     "evaluate",
     "extract",
+    "find_label_errors",
     "load",
     "read_features",
     "singleton_error",
@@ -46,6 +48,7 @@ _HOMES = {
     "Predictor": "use.predictor",
     "evaluate": "evaluation.metrics",
     "extract": "features.data",
+    "find_label_errors": "inspection.labels",
     "load": "estimators.loading",
     "read_features": "features.data",
     "singleton_error": "conformal.rejection",

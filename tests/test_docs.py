@@ -1,14 +1,17 @@
-"""The manual's examples run as written, on a small default backbone."""
+"""The manual's examples run as written, on a small backbone and a free port."""
 
 import re
 import shlex
 import shutil
+from contextlib import ExitStack
 
 import pytest
 
 from cautious.features import weights
 from tests.conftest import ROOT
+from tests.serve.running import serving
 
+USUAL = "http://127.0.0.1:8000"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -18,18 +21,23 @@ def examples(page):
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.stem)
 def test_examples(page, photos, cli, tmp_path, monkeypatch):
-    create = weights.create_network
-    monkeypatch.setattr(weights, "create_network", lambda *_: create("resnet18.a1_in1k", None))
+    if page.stem != "service":  # Its server is another process, and loads the real backbone.
+        create = weights.create_network
+        monkeypatch.setattr(weights, "create_network", lambda *_: create("resnet18.a1_in1k", None))
     monkeypatch.chdir(tmp_path)
     shutil.copytree(shutil.copytree(photos, tmp_path / "photos") / "test" / "red", "photos/new")
-    names = {}
-    for language, code in examples(page):
-        if language == "python":
-            exec(code, names)
-            continue
-        for program, *arguments in map(shlex.split, code.splitlines()):
-            assert program == "cautious"
-            cli(*arguments)
+    names, address = {}, USUAL
+    with ExitStack() as servers:
+        for language, code in examples(page):
+            if language == "python":
+                exec(code.replace(USUAL, address), names)
+                continue
+            for program, command, *arguments in map(shlex.split, code.splitlines()):
+                assert program == "cautious"
+                if command == "serve":
+                    address = servers.enter_context(serving(*arguments))[1]
+                else:
+                    cli(command, *arguments)
     assert list((tmp_path / "out").glob("*.safetensors"))
 
 

@@ -19,6 +19,7 @@ from cautious.cli import (
     demo,
     evaluate,
     extract,
+    inspect,
     outliers,
     predict,
     serve,
@@ -67,6 +68,7 @@ def _options(
 
 for _command in (
     extract.extract,
+    inspect.inspect,
     compare.compare,
     calibrate.calibrate,
     predict.predict,

@@ -16,11 +16,16 @@ def calibrate(
     holdout: Annotated[Path | None, Option(help="Labelled data to set the thresholds on.")] = None,
     holdout_fraction: Annotated[
         float | None,
-        Option(help="The share of the holdout or val split, else of DATA, to set them on."),
+        Option(
+            help="Set the thresholds on this share of the holdout or val split, or else of DATA."
+        ),
     ] = None,
     leave_one_out: Annotated[
         bool,
-        Option("--leave-one-out", help="Set them on the training rows, even beside a val split."),
+        Option(
+            "--leave-one-out",
+            help="Set the thresholds on the training data, even if there is a val split.",
+        ),
     ] = False,
     test_fraction: Annotated[
         float | None, Option(help="Set this share aside and evaluate on it.")
@@ -32,29 +37,41 @@ def calibrate(
     confidence: options.Confidence = None,
     no_error_rate: options.NoErrorRate = False,
     conformity: Annotated[
-        str | None, Option(help="fused (the default), contrast or density.")
+        str | None, Option(help="How labels are scored: fused (the default), contrast or density.")
     ] = None,
     probe: Annotated[
-        bool, Option("--probe", help="A linear classifier, gated by the density.")
+        bool,
+        Option("--probe", help="Score with a linear classifier, and a check for unusual inputs."),
     ] = False,
     groups: options.Groups = None,
     near_copies: Annotated[
         str | None,
-        Option(help="auto (the default), 0 for equal rows only, or a reach such as 0.4."),
+        Option(
+            help="How to find copies: auto (the default), 0 for equal ones only, or a number such as "
+            "0.4 to take looser ones too."
+        ),
     ] = None,
     shoots: Annotated[
         bool | None,
-        Option("--shoots/--no-shoots", help="Whether photos come in shoots. [default: tested]"),
+        Option(
+            "--shoots/--no-shoots",
+            help="Whether photos come in series of similar ones. [default: tested]",
+        ),
     ] = None,
     min_class_size: Annotated[
         int | None, Option(help="Leave out classes with fewer rows to set the thresholds on.")
     ] = None,
-    bandwidth: Annotated[str | None, Option(help="The kernel's h, or auto.")] = None,
+    bandwidth: Annotated[
+        str | None, Option(help="How far each training row's influence reaches, or auto.")
+    ] = None,
     normalize: Annotated[
         str | None, Option(help="Scale rows to unit length: auto, true or false.")
     ] = None,
     neighbors: Annotated[
-        int | None, Option(help="Sum only this many neighbours, found by FAISS; 0 sums all rows.")
+        int | None,
+        Option(
+            help="To save time, compare each input with only this many nearest rows; 0 means all."
+        ),
     ] = None,
     novelty_level: options.NoveltyLevel = None,
     backbone: options.Backbone = None,
@@ -65,7 +82,7 @@ def calibrate(
     label: options.Label = None,
     label_level: options.LabelLevel = None,
     seed: Annotated[
-        int | None, Option(help="For splits and samples. [default: the model's, or 0]")
+        int | None, Option(help="The seed for splits and samples. [default: the model's, or 0]")
     ] = None,
     device: options.Device = "auto",
     verbose: options.Verbose = False,

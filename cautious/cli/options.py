@@ -25,9 +25,11 @@ InputSize = Annotated[
     int | None, Option(help="The side of the backbone's input, in pixels. [default: its own]")
 ]
 Resize = Annotated[
-    str | None, Option(help="crop (as the weights ask), or pad or squash to keep the whole frame.")
+    str | None, Option(help="crop cuts an image to a square; pad or squash keeps all of it.")
 ]
-Precision = Annotated[str, Option(help="Of the backbone: auto, float32 or bfloat16.")]
+Precision = Annotated[
+    str, Option(help="The numbers that the backbone works in: auto, float32 or bfloat16.")
+]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Label = Annotated[
     str | None, Option(help="The table's column, or CelebA's attribute, that is the label.")
@@ -42,7 +44,8 @@ Split = Annotated[str | None, Option(help="Use only this split: train, val or te
 Groups = Annotated[
     str | None,
     Option(
-        help="Rows to leave out together: a table's column, or subfolders for class/group/image."
+        help="What images have in common, such as a person or a site: a table's column, or the word "
+        "subfolders for class/group/image. A group counts as one image."
     ),
 ]
 Alpha = Annotated[
@@ -57,11 +60,11 @@ Pooled = Annotated[
 ]
 NoveltyLevel = Annotated[
     float | None,
-    Option(help="Inputs with a novelty p-value up to this are unknown. [default: 0.05]"),
+    Option(help="Inputs as unusual as this share of ordinary ones are unknown. [default: 0.05]"),
 ]
 MaxErrors = Annotated[
     float | None,
-    Option(help="Answer as many as possible with this many expected errors in this batch."),
+    Option(help="Answer as many inputs as possible, with this many wrong answers on average."),
 ]
 MaxErrorRate = Annotated[
     float | None,
@@ -69,7 +72,7 @@ MaxErrorRate = Annotated[
 ]
 Confidence = Annotated[
     float | None,
-    Option(help="Keep that rate with this probability, such as 0.95, and not only on average."),
+    Option(help="How sure to be that this very model keeps the error rate, such as 0.95."),
 ]
 NoErrorRate = Annotated[
     bool, Option("--no-error-rate", help="Decide by the sets, though the model has an error rate.")
@@ -78,13 +81,15 @@ Rule = Annotated[
     str | None,
     Option(help="How --max-errors picks its answers: direct (the default) or confidence."),
 ]
-OnlyLabel = Annotated[str | None, Option(help="Spend the budget on this predicted class alone.")]
+OnlyLabel = Annotated[
+    str | None, Option(help="Under an error budget, give no answer but this label.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace an output that holds something else.")
 ]
-Seed = Annotated[int, Option(help="For splits, samples and draws.")]
-Report = Annotated[Path | None, Option(help="Also write an HTML page with plots and a gallery.")]
+Seed = Annotated[int, Option(help="The seed for everything that is chosen at random.")]
+Report = Annotated[Path | None, Option(help="Also write an HTML page that shows every input.")]
 Epochs = Annotated[int, Option(help="Passes over the training images.")]
 Size = Annotated[int, Option(help="The side of the network's input, in pixels.")]
 Verbose = Annotated[bool, Option("--verbose", help="Also list every class with its threshold.")]

@@ -8,13 +8,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cautious._base.errors import listing
-from cautious._base.text import printable
+from cautious._base.text import counted, printable
 from cautious.evaluation.sentences import budget_lines, fdr_lines
 
 if TYPE_CHECKING:
     from cautious.model.model import Model
 
 _MOST_CLASSES = 30
+_VERDICTS = {
+    "kept": "The promise is kept.",
+    "broken": "The promise is broken. Calibrate on labelled inputs like these, with --holdout.",
+    "open": "These are too few inputs to tell whether the promise is kept.",
+}
 
 
 def say(line: str = "") -> None:
@@ -92,20 +97,21 @@ def say_evaluation(model: "Model", figures: dict[str, Any]) -> None:
     low, high = figures["coverage_interval"]
     total, others = figures["n"] + figures["n_other"], figures["n_other"]
     lacking = f", {others:,} of them of classes that the model lacks" if others else ""
-    say(f"{total:,} inputs{lacking}, {_level(figures)}")
+    say(f"{counted(total, 'input')}{lacking}, {_level(figures)}")
     say(
         f"coverage    {figures['coverage']:.3f}  (promised {figures['promised']:.3f}; "
         f"95% interval {low:.3f} to {high:.3f}){' in its own classes' if others else ''}"
     )
+    say(f"            {_VERDICTS[figures['verdict']]}")
     wrong, answers = figures["wrong_answers"], figures["answers"]
-    say(f"answers     {answers:,}, of which {wrong:,} are wrong ({wrong / max(1, answers):.1%})")
+    say(f"answers     {answers:,}, with {wrong:,} wrong ({wrong / max(1, answers):.1%})")
     _say_sets(figures)
     say(f"accuracy    top-1 {figures['top1']:.1%}, top-5 {figures['top5']:.1%}")
     for line in budget_lines(figures):
         say(line)
     if figures["n_seen"]:
-        fate = "are counted, which flatters it" if figures["seen_included"] else "were left out"
-        say(f"{figures['n_seen']:,} inputs that the model was fitted or calibrated on {fate}.")
+        fate = "That flatters it" if figures["seen_included"] else "Those are not counted"
+        say(f"The model has learned from {counted(figures['n_seen'], 'input')} of these. {fate}.")
     _say_class_figures(model, figures["classes"])
     curve = figures["curve"]
     points = zip(
@@ -128,7 +134,7 @@ def say_evaluation(model: "Model", figures: dict[str, Any]) -> None:
 
 
 def say_outliers(model: "Model", figures: dict[str, Any]) -> None:
-    say(f"{figures['n']:,} inputs, {_level(figures)}")
+    say(f"{counted(figures['n'], 'input')}, {_level(figures)}")
     _say_sets(figures)
     for line in fdr_lines(figures):
         say(line)

@@ -21,11 +21,13 @@ class Shift:
     def __str__(self) -> str:
         p = "p < 1e-9" if self.p_value < 1e-9 else f"p = {self.p_value:.2g}"
         if not self.detected:
-            return f"No sign that these inputs differ from the calibration data ({p})."
+            return (
+                f"There is no clear sign that these inputs differ from the calibration data ({p})."
+            )
         return (
-            f"These inputs differ from the calibration data: {self.share:.0%} are as unusual as "
-            f"its oddest {self.tail:.0%} ({p}). Do not rely on the promised coverage for them; "
-            "recalibrate on data like them."
+            f"These inputs differ from the calibration data: {self.share:.0%} of them look "
+            f"unusual, and {self.tail:.0%} would be normal ({p}). Do not rely on the promise for "
+            "them. Calibrate the model on labelled data like them."
         )
 
 

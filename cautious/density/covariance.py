@@ -69,9 +69,11 @@ class Scatter:
 
     @classmethod
     @full_precision()
-    def of(cls, density: KernelDensity, seed: int) -> "Scatter":
+    def of(cls, density: KernelDensity, seed: int, among: np.ndarray | None = None) -> "Scatter":
+        """`among`, (n_rows,) bool, are the rows that may be in the sample."""
         rng = np.random.default_rng(seed)
-        sample = np.sort(tuning_sample(density.classes, rng, _CLASS_ROWS))
+        allowed = np.arange(len(density.rows)) if among is None else np.flatnonzero(among)
+        sample = np.sort(allowed[tuning_sample(density.classes[allowed], rng, _CLASS_ROWS)])
         rows, counts = density.rows[sample], np.unique_counts(density.classes[sample]).counts
         points = torch.cat([folded(rows[block].points()) for block in blocks(len(rows), 256)])
         for part in points.split(counts.tolist()):

@@ -1,132 +1,134 @@
-"""The report's gallery: a sample of the inputs, their sets, and the training images behind them."""
+"""The report's inputs: all of them in a few numbers each, and as many pictures as fit."""
 
-import io
-import json
 from base64 import b64encode
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-import torch
-from PIL import Image
 
-from cautious._base.arrays import Subset, collect, to_numpy
-from cautious.conformal.assessment import decision_codes
-from cautious.conformal.levels import class_alphas
+from cautious._base.arrays import Subset
+from cautious._base.progress import blocks
+from cautious.evaluation.listing import MOST_INPUTS
 from cautious.evaluation.row_results import RowResults
-from cautious.evaluation.slider import Notch
-from cautious.features.decode import pixels
+from cautious.evaluation.slider import OUTCOMES, covered_at, outcomes_at
+from cautious.evaluation.thumbnails import address
 from cautious.features.feature_set import FeatureSet
-from cautious.features.spec import Transform
 from cautious.sources.archive import locate, locations_of
-from cautious.sources.source import LABEL, Location
+from cautious.sources.source import LABEL
 
-MAX_BYTES = 12_000_000
-_CARDS, _LABELS, _SUPPORTS = 300, 8, 3
-_CARD_SIDE, _SUPPORT_SIDE = 160, 56
+PICTURE_BYTES = 4_200_000
+_EXPLAINED, _SUPPORTS = 2500, 3
+_INPUT_SIDE, _SUPPORT_SIDE = 176, 128
 
 
-def gallery(result: RowResults, data: FeatureSet, notches: Sequence[Notch]) -> dict[str, Any]:
-    """Cards until `MAX_BYTES` are spent. `data` has the rows of `result`.
+def inputs(result: RowResults, data: FeatureSet) -> dict[str, Any]:
+    """`data` has the rows of `result`. Beyond `MOST_INPUTS`, a seeded sample is listed."""
+    assert result.listing is not None
+    rows = np.sort(np.random.default_rng(0).permutation(len(result))[:MOST_INPUTS])
+    model, source, listed = result.model, data.source[rows], result.listed
+    names, truth = [model.class_name(label) for label in model.classes.tolist()], result.truth[rows]
+    if result.labelled:  # Classes that the model lacks follow its own.
+        others, numbers = np.unique(source.column(LABEL)[truth < 0], return_inverse=True)
+        truth[truth < 0], names = len(names) + numbers, names + list(map(str, others.tolist()))
+    outcomes = np.stack([outcomes_at(result, at) for at in range(len(result.listing.notches))], 1)
+    chosen = result.best if result.answers is None else result.answers
+    kept = int((listed["members"][rows] != 0).any(0).nonzero()[0].max(initial=0)) + 1
+    arrays = {name: listed[name][rows, :kept] for name in ("labels", "members", "percents")} | {
+        "truth": truth + 1,
+        "best": chosen[rows],
+        "novel": result.novel[rows],
+        "covered": listed["covered"][rows],
+        "sizes": listed["sizes"][rows],
+        "outcomes": outcomes[rows],
+    }
+    return {
+        "classes": names,
+        "n_classes": len(model.classes),
+        "paths": source.names.tolist(),
+        "arrays": {name: _packed(values) for name, values in arrays.items()},
+        **_pictures(result, data, rows, chosen),
+    }
 
-    A card's `decisions`, `covered` and `member` have one character for each notch.
-    """
-    model, rows = result.model, _sample(result)
-    x = Subset(data.features, rows)
-    batches = ((batch.p, batch.scored.scores) for batch in model.assess(x, result.alpha))
-    p, scores = map(to_numpy, collect(batches, len(rows)))
-    labels, strata = model.classes.tolist(), model.strata(result.alpha)
-    alphas = (class_alphas(notch.alpha, model.classes) for notch in notches)
-    levels = np.array([replace(strata, alphas=values).levels for values in alphas])
-    likeliest = np.lexsort((-scores, -p))[:, :_LABELS]
-    shown = np.zeros(p.shape, dtype=bool)
-    np.put_along_axis(shown, likeliest, True, axis=1)
-    shown &= p > levels.min(0)
-    nearest = (
-        [{}] * len(rows) if model.head.density is None else model.supports(x, shown, _SUPPORTS)
-    )
+
+def _packed(values: np.ndarray) -> tuple[int, str]:
+    """How many bytes each has, and all of them in base 64."""
+    kind = np.min_scalar_type(int(values.max())).newbyteorder("<")
+    return kind.itemsize, b64encode(values.astype(kind).tobytes()).decode()
+
+
+def _pictures(
+    result: RowResults, data: FeatureSet, rows: np.ndarray, chosen: np.ndarray
+) -> dict[str, Any]:
+    """By a row's place in `rows`: its picture, and its evidence; and the training rows in that."""
+    images: dict[int, str | None] = {}
+    evidence: dict[int, dict[int, list[int]]] = {}
+    supports: dict[int, list[str | None]] = {}
+    places, spent = _by_interest(result, rows), 0
+    locations = locations_of(data.source[rows[places]])
+    near = list(_evidence(result, data, rows[places], chosen))
     files = sorted(
-        {row.path for found in nearest for near in found.values() for row in near if row.path}
+        {one.path for found in near for row in found.values() for one in row if one.path}
     )
-    places = dict(zip(files, locate(files), strict=True))
-    source = data.source[rows]
-    thumbnails: dict[int, list[str | None]] = {}
-    cards, spent = [], 0
-    for at, (row, path, location) in enumerate(
-        zip(rows, source.paths(), locations_of(source), strict=True)
-    ):
-        members, truth = p[at] > levels, result.truth[row]
-        sizes = members.sum(1)
-        near = {
-            number: nearest[at].get(labels[number], [])
-            for number in likeliest[at]
-            if shown[at, number]
-        }
-        card = {
-            "row": int(row),
-            "path": path,
-            "image": _thumbnail(location, _CARD_SIDE),
-            "truth": model.class_name(source.column(LABEL)[at]) if result.labelled else None,
-            "novel": bool(result.novel[row]),
-            "sizes": sizes.tolist(),
-            "decisions": _digits(
-                decision_codes(torch.from_numpy(sizes), torch.tensor(result.novel[row]))
-            ),
-            "covered": _digits(members[:, truth] & (truth >= 0)) if result.labelled else None,
-            "labels": [
-                {
-                    "name": model.class_name(labels[number]),
-                    "p": p[at, number],
-                    "member": _digits(members[:, number]),
-                    "supports": [one.row for one in found],
+    located: dict[Any, Any] = dict(zip(files, locate(files), strict=True))
+    with ThreadPoolExecutor() as pool:
+        for block in blocks(len(places), 16):
+            new: dict[int, str | None] = {}
+            for place, found in zip(places[block].tolist(), near[block], strict=True):
+                evidence[place] = {
+                    number: [one.row for one in row] for number, row in found.items()
                 }
-                for number, found in near.items()
-            ],
-        }
-        new = {
-            one.row: [one.path, _thumbnail(places.get(one.path or ""), _SUPPORT_SIDE)]
-            for found in near.values()
-            for one in found
-            if one.row not in thumbnails
-        }
-        # In a page, JSON's <, >, & and ' are escaped to six characters.
-        text = json.dumps([card, new])
-        if (spent := spent + len(text) + 5 * sum(map(text.count, "<>&'"))) > MAX_BYTES:
-            break
-        cards.append(card)
-        thumbnails |= new
-    return {"cards": sorted(cards, key=lambda card: card["row"]), "supports": thumbnails}
+                new |= {
+                    a.row: a.path for row in found.values() for a in row if a.row not in supports
+                }
+            sides = [_INPUT_SIDE] * len(places[block]) + [_SUPPORT_SIDE] * len(new)
+            wanted = [*locations[block], *map(located.get, new.values())]
+            made = (
+                list(pool.map(address, wanted, sides))
+                if spent < PICTURE_BYTES
+                else [None] * len(sides)
+            )
+            spent += sum(len(one or "") for one in made)
+            images |= {
+                at: one for at, one in zip(places[block].tolist(), made, strict=False) if one
+            }
+            for (row, path), one in zip(new.items(), made[len(made) - len(new) :], strict=True):
+                supports[row] = [path and "/".join(path.split("/")[-2:]), one]
+    return {"images": images, "evidence": evidence, "supports": supports}
 
 
-def _sample(result: RowResults) -> np.ndarray:
-    """Rows of each decision, right and wrong, in turn, so that no filter comes up empty."""
-    order = np.random.default_rng(0).permutation(len(result))
-    kinds = (2 * result.decisions + result.covered)[order]
-    queues = [order[kinds == kind][:_CARDS].tolist() for kind in np.unique(kinds)]
+def _by_interest(result: RowResults, rows: np.ndarray) -> np.ndarray:
+    """Places in `rows`. Each outcome takes its turn, and what went wrong takes three."""
+    assert result.listing is not None
+    start, order = result.listing.start, np.random.default_rng(0).permutation(len(rows))
+    missed = ~covered_at(result, start) & result.labelled
+    kinds = (outcomes_at(result, start) + len(OUTCOMES) * missed)[rows][order]
+    queues = []
+    for kind in np.unique(kinds)[::-1]:
+        own, turns = order[kinds == kind][:_EXPLAINED], 3 if kind >= len(OUTCOMES) else 1
+        queues += [own[turn::turns].tolist() for turn in range(turns)]
     return np.array(
-        [row for turn in zip_longest(*queues) for row in turn if row is not None][:_CARDS]
+        [at for turn in zip_longest(*queues) for at in turn if at is not None][:_EXPLAINED]
     )
 
 
-def thumbnail(location: Location | None, side: int) -> np.ndarray | None:
-    """(side, side, 3) uint8 with the whole frame, or None if the image is not at hand."""
-    white = (1.0, 1.0, 1.0)
-    image = (
-        None
-        if location is None
-        else pixels(location, Transform(side, side, "pad", 1, "bicubic", white, white))
-    )
-    return None if isinstance(image, str) else image
-
-
-def _thumbnail(location: Location | None, side: int) -> str | None:
-    if (image := thumbnail(location, side)) is None:
-        return None
-    Image.fromarray(image).save(content := io.BytesIO(), "WEBP", quality=65, method=2)
-    return "data:image/webp;base64," + b64encode(content.getvalue()).decode()
-
-
-def _digits(values: Any) -> str:
-    return "".join(str(int(value)) for value in values.tolist())
+def _evidence(
+    result: RowResults, data: FeatureSet, rows: np.ndarray, chosen: np.ndarray
+) -> Iterator[dict[int, Any]]:
+    """For each row, by class number: the nearest training rows of its best guess and its truth."""
+    model = result.model
+    if model.head.density is None:
+        yield from ({} for _ in rows)
+        return
+    wanted, each = np.zeros((len(rows), len(model.classes)), dtype=bool), np.arange(len(rows))
+    truth = result.truth[rows]
+    wanted[each, chosen[rows]] = wanted[each[truth >= 0], truth[truth >= 0]] = True
+    # The one label of a set need not be the best guess.
+    assert result.listing is not None
+    single = result.listed["sizes"][rows, result.listing.start] == 1
+    member = (result.listed["members"][rows] >> result.listing.start & 1).argmax(1)
+    wanted[each[single], result.listed["labels"][rows, member][single]] = True
+    numbers = {label: number for number, label in enumerate(model.classes.tolist())}
+    for found in model.supports(Subset(data.features, rows), wanted, _SUPPORTS):
+        yield {numbers[label]: near for label, near in found.items()}

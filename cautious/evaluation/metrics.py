@@ -52,6 +52,7 @@ def evaluation(
     alpha: Alpha | None = None,
     budget: Budget | None = None,
     include_seen: bool = False,
+    listed: bool = False,
 ) -> Evaluation:
     model.thresholds(alpha)
     y = as_labels(y, count_rows(x := as_rows(x)))
@@ -68,7 +69,7 @@ def evaluation(
             "the model was fitted or calibrated on every one of these rows; evaluate on new "
             "ones, set some aside with calibrate --test-fraction, or pass --include-seen."
         )
-    result = row_results(model, some_rows(x, rows), truth[rows], alpha, budget)
+    result = row_results(model, some_rows(x, rows), truth[rows], alpha, budget, listed)
     figures = labelled_figures(result) | {"n_seen": int(seen.sum()), "seen_included": include_seen}
     foreign = ~result.measured
     labels, numbers, counts = np.unique(y[rows][foreign], return_inverse=True, return_counts=True)
@@ -134,6 +135,7 @@ def labelled_figures(result: RowResults) -> Figures:
         "promised": float(promised[truth].mean()),
         "coverage": float(covered.mean()),
         "coverage_interval": interval(hits.sum(), counts.sum()).tolist(),
+        "verdict": judged(int(hits.sum()), len(truth), float(promised[truth].mean()))["verdict"],
         "top1": float((result.place[known] < 1).mean()),
         "top5": float((result.place[known] < 5).mean()),
         "answers": int(answered.sum()),
@@ -177,6 +179,21 @@ def _labelled_curves(result: RowResults) -> Figures:
 
 def _share_at_most(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.sort(values), levels, side="right") / len(values)
+
+
+def judged(hits: int, trials: int, promised: float) -> Figures:
+    """Whether a promised share of hits is "kept" or "broken", or is still "open" to chance.
+
+    A tenth more misses than promised passes, since one model scatters around its promise.
+    """
+    share, misses = hits / trials, 1 - promised
+    low, high = interval(np.array(hits), np.array(trials)).tolist()
+    enough = 40 / misses  # With so many trials, the interval is a third of the misses either way.
+    verdict = "broken" if high < promised - misses / 10 else "open"
+    if share >= promised - misses / 10 and (low >= promised - misses / 2 or trials >= enough / 3):
+        verdict = "kept"
+    figures = {"coverage": share, "interval": [low, high], "promised": promised, "verdict": verdict}
+    return figures | {"enough": int(round(max(enough, 4 * trials), -2)) or 100}
 
 
 def interval(hits: np.ndarray, trials: np.ndarray) -> np.ndarray:

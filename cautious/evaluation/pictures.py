@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from cautious._base.errors import CautiousError
 from cautious.conformal.levels import Alpha
 from cautious.estimators.base import SetClassifier
-from cautious.evaluation.gallery import thumbnail
 from cautious.evaluation.plots import axes
+from cautious.features.decode import pixels
 from cautious.features.extraction import decoded
 from cautious.features.feature_set import FeatureSet
 from cautious.features.spec import Transform
@@ -17,6 +17,7 @@ from cautious.sources.archive import locations_of
 from cautious.sources.source import Source
 
 _SIDE = 160
+_WHOLE = Transform(_SIDE, _SIDE, "pad", 1, "bicubic", (1.0,) * 3, (1.0,) * 3)  # On white.
 _LINE = 0.13  # Of text, in image heights.
 _MEAN_IMAGES = 5000
 _COLOURS = {"answer": "#1b7f4b", "ambiguous": "#a86400", "unknown": "#55607a"}
@@ -42,7 +43,7 @@ def plot_collage(
     rows = zip(locations_of(data.source), fitted.decide(data.features, alpha), strict=True)
     for place, (location, prediction) in enumerate(rows):
         left, top = 1.25 * (place % columns), height * (place // columns)
-        if (image := thumbnail(location, _SIDE)) is not None:
+        if location is not None and not isinstance(image := pixels(location, _WHOLE), str):
             ax.imshow(image, extent=(left, left + 1, top + 1, top))
         names = ", ".join(map(fitted.class_name, prediction.labels))
         text = [f"{{{_short(names)}}}", prediction.decision]

@@ -8,24 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
-from scipy import sparse
 
-from cautious._base.files import check_replaceable, replacing
-from cautious._base.progress import blocks
 from cautious.conformal.levels import Alpha
+from cautious.conformal.ranks import rows_needed
 from cautious.estimators.base import SetClassifier
-from cautious.evaluation import plots
-from cautious.evaluation.gallery import gallery
-from cautious.evaluation.metrics import Figures, evaluation, unlabelled_figures
+from cautious.evaluation import gallery, plots
+from cautious.evaluation.metrics import Figures, evaluation, judged, unlabelled_figures
+from cautious.evaluation.pages import check_output, write_page
 from cautious.evaluation.row_results import RowResults, row_results
-from cautious.evaluation.slider import figures_at, notches_of
+from cautious.evaluation.slider import figures_at
 from cautious.features.feature_set import FeatureSet
 
-_SIGNATURE = b'<meta name="generator" content="cautious">'
-_PAIRS = 8
-_LISTED = 50
+_UNREADABLE = 1000
 _PLOT_BOX = {"left": 0.18, "right": 0.96, "bottom": 0.19, "top": 0.95}
 
 
@@ -39,60 +34,69 @@ def write_report(
 ) -> None:
     """The page of `evaluate --report` if `data` has labels, else that of `predict --report`."""
     check_output(Path(path), overwrite)
-    fitted = model.snapshot()
+    fitted, name = model.snapshot(), type(model).__name__
     if data.labels is None:
-        result = row_results(fitted, data.features, None, alpha)
-        write(Path(path), result, unlabelled_figures(result), data)
+        result = row_results(fitted, data.features, None, alpha, listed=True)
+        write(Path(path), name, result, unlabelled_figures(result), data)
     else:
-        outcome = evaluation(fitted, data.features, data.labels, alpha)
-        write(Path(path), outcome.results, outcome.figures, data, outcome.rows)
-
-
-def check_output(path: Path, overwrite: bool) -> None:
-    def is_report(path: Path) -> bool:
-        with path.open("rb") as file:
-            return _SIGNATURE in file.read(1024)
-
-    check_replaceable(path, "report", is_report, overwrite)
+        outcome = evaluation(fitted, data.features, data.labels, alpha, listed=True)
+        write(Path(path), name, outcome.results, outcome.figures, data, outcome.rows)
 
 
 def write(
     path: Path,
+    model_name: str,
     result: RowResults,
     figures: Figures,
     data: FeatureSet,
     rows: np.ndarray | None = None,
     notes: Sequence[str] = (),
 ) -> None:
-    """`rows` are the positions in `data` of the rows of `result`, if it has not all of them."""
+    """`result` must be `listed`. `rows` are the positions of its rows in `data`, if not all."""
+    listing, model = result.listing, result.model
+    assert listing is not None
     counted = data if rows is None else data.rows(np.isin(np.arange(len(data)), rows))
-    notches, start = notches_of(result)
+    notches = [figures_at(result, place) for place in range(len(listing.notches))]
     drawn = [plots.plot_coverage] * result.labelled + [plots.plot_set_size, plots.plot_empty_rate]
-    environment = Environment(
-        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined
-    )
-    page = environment.get_template("report.html").render(
-        title=data.inputs.root or "the given inputs",
-        model=result.model,
+    strata = model.strata(result.alpha)
+    write_page(
+        path,
+        "report.html",
+        title=data.inputs.root or Path(data.inputs.origin or "The given inputs").name,
+        model=model,
+        model_name=model_name,
         figures=figures,
         labelled=result.labelled,
         shift=result.shift,
-        notes=notes,
+        notes=[*notes, *strata.sentences()],
+        beyond=listing.beyond
+        and (1 - listing.beyond, rows_needed(listing.beyond), strata.units.min()),
         plots=[_picture(plot, figures) for plot in drawn],
         box=_PLOT_BOX,
-        pairs=_pairs(result),
-        others=list(figures.get("other_classes", {}).items())[:_LISTED],
-        unreadable=data.unreadable[:_LISTED],
+        unreadable=data.unreadable[:_UNREADABLE],
         n_unreadable=len(data.problems),
         state={
-            "notches": [figures_at(result, notch) for notch in notches],
-            "start": start,
+            "notches": notches,
+            "start": listing.start,
             "n": len(result),
-        }
-        | gallery(result, counted, notches),
+            "n_other": int((~result.measured).sum()),
+            "noun": "photo" if model.schema.backbone else "input",
+            "budget": _budget(result, notches[0]),
+            "shifted": bool(result.shift and result.shift.detected),
+            **gallery.inputs(result, counted),
+        },
     )
-    with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _budget(result: RowResults, counts: Figures) -> Figures | None:
+    """With a verdict, if it is an error rate and there are labels."""
+    if result.selector is None:
+        return None
+    budget, answers = result.selector.budget, counts["answered"] + counts["wrong"]
+    limits = {"rate": budget.max_error_rate, "errors": budget.max_errors}
+    if budget.max_error_rate is None or not result.labelled or not answers:
+        return limits
+    return limits | judged(counts["answered"], answers, 1 - budget.max_error_rate)
 
 
 def _picture(plot: Callable[..., Any], figures: Figures) -> dict[str, str]:
@@ -103,18 +107,3 @@ def _picture(plot: Callable[..., Any], figures: Figures) -> dict[str, str]:
     figure.savefig(content := io.BytesIO(), format="svg", metadata={"Date": None})
     address = "data:image/svg+xml;base64," + b64encode(content.getvalue()).decode()
     return {"address": address, "about": f"{ax.get_ylabel()} against α"}
-
-
-def _pairs(result: RowResults) -> list[tuple[str, str, int]]:
-    """The two labels that share the most sets, the next two, and so on."""
-    labels = result.model.classes.tolist()
-    parts = (result.packed_sets[block] for block in blocks(len(result), 4096))
-    sets = sparse.vstack(
-        [sparse.csr_array(np.unpackbits(part, axis=1), dtype=np.int32) for part in parts]
-    )
-    shared = sparse.triu(sets.T @ sets, 1).tocoo()
-    name = result.model.class_name
-    return [
-        (name(labels[shared.row[at]]), name(labels[shared.col[at]]), int(shared.data[at]))
-        for at in np.argsort(-shared.data, kind="stable")[:_PAIRS]
-    ]

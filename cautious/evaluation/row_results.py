@@ -1,7 +1,7 @@
 """One scoring pass, reduced to a few numbers for each row, from which every figure follows."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,11 @@ from cautious.conformal.levels import Alpha
 from cautious.conformal.ranks import rows_needed
 from cautious.conformal.rejection import Budget, Selector
 from cautious.conformal.shift import Shift
+from cautious.evaluation.listing import Listing
 from cautious.model.model import Model
 
 ALPHAS = np.arange(1, 100) / 100
+_LISTED = "listed "
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,6 @@ class RowResults:
     truth: np.ndarray
     best: np.ndarray
     place: np.ndarray  # How many classes have more evidence than the true one.
-    packed_sets: np.ndarray  # (n, n_classes / 8) uint8
     sizes: np.ndarray
     covered: np.ndarray
     decisions: np.ndarray  # Positions in `DECISIONS`.
@@ -42,6 +43,8 @@ class RowResults:
     novelty_p: np.ndarray | None = None
     answers: np.ndarray | None = None  # With a budget: `Selector.risks`.
     risks: np.ndarray | None = None
+    listing: Listing | None = None  # For a report, with what its `reduce` gives.
+    listed: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -66,8 +69,10 @@ def row_results(
     truth: np.ndarray | None = None,
     alpha: Alpha | None = None,
     budget: Budget | None = None,
+    listed: bool = False,
 ) -> RowResults:
-    """truth: (n,) int64 class numbers, if they are known."""
+    """truth: (n,) int64 class numbers, if they are known. A report needs the rows `listed`."""
+    alpha = model.policy.alpha if alpha is None else alpha
     thresholds = model.thresholds(alpha)
     selector = model.selector(budget)
     fewest = model.strata(alpha).units.min()
@@ -75,7 +80,10 @@ def row_results(
     names: list[str] = []
     total, exit_counts = count_rows(as_rows(x)), np.zeros(len(alphas) + 1, dtype=np.int64)
     classes = torch.full([total], -1) if truth is None else torch.from_numpy(truth)
-    measured = _measured(classes.numpy())
+    measured, listing = (
+        _measured(classes.numpy()),
+        Listing.of(model, alpha, total) if listed else None,
+    )
 
     def reduced() -> Iterator[Iterable[torch.Tensor]]:
         start = 0
@@ -86,6 +94,9 @@ def row_results(
                 part["novelty_p"] = batch.novelty_p
             if selector:
                 part["answers"], part["risks"] = selector.risks(batch)
+            if listing:
+                more = listing.reduce(batch, known, model.head.probabilities(batch.scored.evidence))
+                part |= {f"{_LISTED}{name}": values for name, values in more.items()}
             p = batch.p if measured.all() else batch.p[known >= 0]
             admitted = p[p > alphas[0]]  # A label is in the set at every α below its p.
             exits = torch.bucketize(admitted, admitted.new_tensor(alphas))
@@ -96,13 +107,9 @@ def row_results(
     results = collect(reduced(), total)
     columns = dict(zip(names, map(to_numpy, results), strict=True))
     size_curve = exit_counts[:0:-1].cumsum()[::-1] / measured.sum()
+    more = {name.removeprefix(_LISTED): columns.pop(name) for name in names if _LISTED in name}
     return RowResults(
-        model,
-        model.policy.alpha if alpha is None else alpha,
-        selector,
-        alphas,
-        size_curve,
-        **columns,
+        model, alpha, selector, alphas, size_curve, **columns, listing=listing, listed=more
     )
 
 
@@ -118,7 +125,6 @@ def _reduce(batch: Assessment, sets: torch.Tensor, truth: torch.Tensor) -> dict[
         "truth": truth,
         "best": batch.best,
         "place": torch.where(batch.best == truth, 0, ahead),
-        "packed_sets": torch.from_numpy(np.packbits(to_numpy(sets), axis=1)),
         "sizes": sizes,
         "covered": sets.gather(1, column)[:, 0] & known,
         "decisions": decision_codes(sizes, batch.novel),

@@ -44,5 +44,6 @@ def read_npz(path: Path) -> FeatureSet:
             )
     if "labels" in columns:
         columns[LABEL] = columns.pop("labels")
-    names = columns.pop("paths", np.arange(len(features))).astype(str).tolist()
-    return FeatureSet(features, Source("", objects(names), columns), {})
+    folder = "" if "paths" in columns else None  # Where they start from is not known.
+    names = objects(columns.pop("paths", np.arange(len(features))).astype(str).tolist())
+    return FeatureSet(features, Source("", names, columns, None, {}, str(path), folder), {})

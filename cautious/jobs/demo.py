@@ -17,14 +17,14 @@ TRAIN, _TEST, _NOISE = 600, 300, 40
 
 def demo(folder: Path, model_path: Path, report: Path, reader: Reader) -> dict[str, Figures]:
     """The figures of each kind of input. The digits are saved in `folder`."""
-    write_report, digits = reporter(report, False, lambda _: None), generated.digits()
+    write_report, digits = reporter(report, model_path, False, lambda _: None), generated.digits()
     train = reader.read(generated.save(digits[:TRAIN], folder / "train"))
     test = reader.read(generated.save(digits[TRAIN : TRAIN + _TEST], folder / "test"))
     model = fit(
         KdeSettings(device=reader.choice.device), Policy(), Division(train, None, None), None
     )
     file.save(model, model_path)
-    result = evaluation(model, test.features, test.labels)
+    result = evaluation(model, test.features, test.labels, listed=True)
     write_report(result.results, result.figures, test, result.rows)
     outliers = {"noise": generated.noise(_NOISE), "photographs": generated.photographs()}
     return {"new digits": result.figures} | {

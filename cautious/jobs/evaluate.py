@@ -5,7 +5,7 @@ from pathlib import Path
 from cautious._base.errors import CautiousError, check_share, warn
 from cautious.evaluation.metrics import Figures, evaluation, outlier_figures
 from cautious.evaluation.row_results import row_results
-from cautious.evaluation.sentences import budget_lines, fdr_lines
+from cautious.evaluation.sentences import fdr_lines
 from cautious.features.feature_set import concatenated
 from cautious.jobs.division import split_for
 from cautious.jobs.policy import BudgetOptions, PolicyChanges, load_model
@@ -29,14 +29,16 @@ def evaluate(
     overwrite: bool = False,
 ) -> tuple[Model, Figures]:
     """On the data's test split, else its val split, else all of it."""
-    write_report = reporter(report, overwrite, reader.log)
+    write_report = reporter(report, path, overwrite, reader.log)
     model = load_model(path, reader.choice.device, changes).checked()
     budget = options.budget(model, changes)
     reader.follow(model)
     rows = reader.read(data, lambda source: split_for(source, TEST, VAL))
-    result = evaluation(model, rows.features, rows.source.labels(), None, budget, include_seen)
+    result = evaluation(
+        model, rows.features, rows.source.labels(), None, budget, include_seen, bool(report)
+    )
     figures = result.figures | {"n_unreadable": len(rows.problems)}
-    write_report(result.results, figures, rows, result.rows, budget_lines(figures))
+    write_report(result.results, figures, rows, result.rows)
     return model, figures
 
 
@@ -63,7 +65,7 @@ def outliers(
         warn("there is no --noise to make, so --seed changed nothing.")
     if reader.split and data is None:
         raise CautiousError("--split picks from DATA; give some, or drop it.")
-    write_report = reporter(report, overwrite, reader.log)
+    write_report = reporter(report, path, overwrite, reader.log)
     model = load_model(path, reader.choice.device, changes).checked()
     reader.follow(model)
     found = [] if data is None else reader.find((data, None), more_images=bool(noise))
@@ -71,7 +73,7 @@ def outliers(
         found.append(generated.noise(noise, seed or 0))
     parts = [reader.readable(one) for one in found]
     rows = concatenated(parts)
-    result = row_results(model, rows.features)
+    result = row_results(model, rows.features, listed=bool(report))
     figures, flagged = outlier_figures(result, fdr)
     figures |= {
         "n_unreadable": len(parts[0].problems),

@@ -14,12 +14,12 @@ from cautious._base.errors import CautiousError
 from cautious.conformal.shift import Shift
 from cautious.evaluation.metrics import unlabelled_figures
 from cautious.evaluation.row_results import row_results
-from cautious.jobs import prediction_file
+from cautious.jobs import prediction_file, table_file
 from cautious.jobs.policy import BudgetOptions, PolicyChanges, load_model
-from cautious.jobs.prediction_file import Line
 from cautious.jobs.reading import Reader
 from cautious.jobs.reports import reporter
 from cautious.jobs.streaming import Outcome, outcomes
+from cautious.jobs.table_file import Line
 from cautious.model.model import Model
 
 
@@ -42,8 +42,8 @@ def predict(
 ) -> Summary | None:
     """Each line goes to `output` as it comes. Under torchrun, only the leader gets the summary."""
     if isinstance(output, Path):
-        prediction_file.check_output(output, overwrite)
-    write_report = reporter(report, overwrite, reader.log)
+        table_file.check_output(output, "predictions", prediction_file.COLUMNS, overwrite)
+    write_report = reporter(report, path, overwrite, reader.log)
     with process_group(reader.choice.device) as world:
         model = load_model(path, reader.choice.device, changes).checked()
         budget = options.budget(model, changes)
@@ -60,9 +60,8 @@ def predict(
             return None
         summary = _written(model, results, output)
     if whole is not None and len(whole):
-        result = row_results(model, whole.features)
-        notes = ["The decisions on this page follow the sets, not the error budget."] * bool(budget)
-        write_report(result, unlabelled_figures(result), whole, None, notes)
+        result = row_results(model, whole.features, budget=budget, listed=True)
+        write_report(result, unlabelled_figures(result), whole)
     return summary
 
 
@@ -72,7 +71,7 @@ def _written(
     decisions: Counter[str] = Counter()
     novelty = []
     with (
-        prediction_file.writer(output)
+        table_file.writer(output, prediction_file.COLUMNS)
         if isinstance(output, Path)
         else nullcontext(partial(output, model)) as write
     ):

@@ -6,16 +6,16 @@ from typing import Any
 
 
 def reporter(
-    path: Path | None, overwrite: bool, log: Callable[[str], object]
+    path: Path | None, model: Path, overwrite: bool, log: Callable[[str], object]
 ) -> Callable[..., None]:
-    """`report.write` to `path`, or nothing without one."""
+    """`report.write` to `path` about the `model`, or nothing without a path."""
     if path is None:
         return lambda *_: None
-    from cautious.evaluation import report  # matplotlib takes a while to import.
+    from cautious.evaluation import pages, report  # matplotlib takes a while to import.
 
     def write(*arguments: Any) -> None:
-        report.write(path, *arguments)
+        report.write(path, model.name, *arguments)
         log(f"The report is {path}")
 
-    report.check_output(path, overwrite)
+    pages.check_output(path, overwrite)
     return write

@@ -17,7 +17,7 @@ from cautious.heads.wrapped import WrappedHead
 from cautious.model.forecast import forecast
 from cautious.model.model import Model
 
-_ROWS = 2000
+_ROWS, _LARGE_MODEL = 2000, 500_000  # Against more training rows, half as many are scored.
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,9 @@ def _sample(model: Model, holdout: Any) -> Iterator[Scored]:
         return
     assert held is not None
     pool = np.flatnonzero(model.calibration.units.pooled)
-    held = held[pool[spread_out(len(pool), _ROWS)]]
+    held = held[
+        pool[spread_out(len(pool), _ROWS // (1 + (len(model.density.rows) > _LARGE_MODEL)))]
+    ]
     if isinstance(head, DensityHead):
         yield from (scored for _, scored in head.held_batches(held))
     elif isinstance(head, WrappedHead):

@@ -78,7 +78,7 @@ class Source:
         return objects([os.path.join(self.root, name) for name in self.names])
 
     def files(self) -> list[str] | None:
-        """Absolute paths, if the images are known to be files."""
+        """Paths, if the images are known to be files. All but those from an .npz are absolute."""
         if self.folder is None:
             return None
         return [os.path.join(self.folder, name) for name in self.names]

@@ -1,5 +1,6 @@
 """The page, driven in headless Chromium."""
 
+import re
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,7 +11,7 @@ from cautious import CautiousClassifier, load, read_features, write_report
 from cautious.evaluation import gallery
 from cautious.features.feature_set import FeatureSet
 from cautious.sources.source import Source
-from tests.support import Blobs, picture, write_photos
+from tests.support import Blobs, covered, picture, write_photos
 
 COLOURS = {"<script>": (150, 90, 90), "$x^$ & <b>": (130, 110, 90), "plain": (110, 100, 130)}
 
@@ -46,84 +47,158 @@ def work(tmp_path_factory, tiny):
     picture((0, 0, 0), 0).save(
         root / "test" / "plain" / '"><img src=x onerror=window.ran=1><!--<script>.png'
     )
+    write_photos(root / "test", 6, 2, {"stray": (140, 100, 90)})
     extract(root / "test", root / "store", **tiny)
     return root
 
 
-def test_the_slider_gives_the_figures_of_evaluate(browser, cli, work):
+def shown(page):
+    """How many inputs pass the filters."""
+    return int(page.inner_text("#shown").split()[0].replace(",", ""))
+
+
+def table(page):
+    cells = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
+    return {name: rest for name, *rest in page.eval_on_selector_all("#classes tr", cells)}
+
+
+def test_everything_follows_the_slider_as_evaluate_would(browser, cli, work):
     cli("evaluate", work / "model", work / "store", "--report", work / "evaluate.html")
     model, data = load(work / "model"), read_features(work / "store")
     with opened(browser, work / "evaluate.html") as page:
-        assert page.inner_text("#alpha-value") == "0.1"
-        for stop in (0, 6, 22, 60):
-            page.fill("#alpha", str(stop))
-            alpha = float(page.inner_text("#alpha-value"))
+        assert page.inner_text("#level") == "90%"
+        assert page.get_attribute("#slider", "max") == "21"  # From 50% to 97%, mostly over 80%.
+        assert "98% would take 49" in page.inner_text("#limit")
+        assert re.search(r"judged by model .* \d{4}-\d\d-\d\d", page.inner_text("#about"))
+        for stop in (0, 9, 14, 21):
+            page.fill("#slider", str(stop))
+            alpha = round(1 - float(page.inner_text("#level")[:-1]) / 100, 3)
             figures = cli(
                 "evaluate", work / "model", work / "store", "--alpha", alpha, "--json"
             ).json
-            tiles = page.eval_on_selector_all(
-                "[data-figure]", "all => all.map(one => ({...one.dataset}))"
-            )
-            assert len(tiles) == 6
-            assert all(
-                float(tile["value"]) == pytest.approx(figures[tile["figure"]]) for tile in tiles
-            )
-            assert (
-                page.locator(".label:visible").count()
-                == model.predict_set(data.features, alpha).sum()
-            )
-            for decision in ("answer", "ambiguous", "unknown"):
-                page.check(f"[value={decision}]")
-                assert page.locator(".card:visible").count() == round(
-                    91 * figures[f"{decision}_rate"]
-                )
-            page.check("[value=all]")
-            page.check("[name=wrong]")
-            assert page.locator(".card:visible").count() == round(91 * (1 - figures["coverage"]))
-            page.uncheck("[name=wrong]")
-        assert "<script>" in page.inner_text("#worst")
+            person, wrong = 97 - figures["answers"], figures["wrong_answers"]
+            assert page.inner_text("h1").startswith(f"{person} of 97 photos need")
+            assert f"with {wrong or 'no'} wrong answer" in page.inner_text("#answers")
+            assert "6 photos of a class that the model lacks" in page.inner_text("#others")
+            expected = {"wrong": wrong, "answered": figures["answers"] - wrong, "person": person}
+            expected |= {"missed": round(91 * (1 - figures["coverage"])), "foreign": 6, "all": 97}
+            for outcome, count in expected.items():
+                page.select_option("#outcome", outcome)
+                assert shown(page) == count
+            while page.is_visible("#more"):
+                page.click("#more")
+            sets, rows = model.predict_set(data.features, alpha), table(page)
+            assert page.locator(".label").count() == sets.sum()
+            assert (next(iter(rows)), rows["stray"][:2]) == ("stray", ["6", "not in the model"])
+            for label, own in figures["classes"].items():
+                assert int(rows[label][1][:-1]) == pytest.approx(100 * own["coverage"], abs=0.51)
+        guesses = model.predict(data.features)[:, None] == model.classes_
+        counts = np.where(sets.any(1)[:, None], sets, guesses)[data.labels == "plain"].sum(0)[:2]
+        rival = page.locator(
+            "#classes tr:has(td:first-child :text-is('plain')) .words button"
+        ).first
+        assert rival.text_content() == f"{model.classes_[counts.argmax()]} ({counts.max()})"
+        rival.click()
+        assert shown(page) == counts.max()
+        page.select_option("#class", "")
+        page.fill("#search", "ONERROR")
+        assert shown(page) == 1
         assert "onerror=window.ran=1><!--<script>.png" in page.inner_text("#gallery")
-        assert page.locator(".label").first.locator("img").count() == 3
+
+
+def test_a_miss_shows_its_evidence_and_a_wrong_answer_is_red(browser, cli, work):
+    cli("evaluate", work / "model", work / "store", "--alpha", 0.3, "--report", work / "e.html")
+    with opened(browser, work / "e.html") as page:
+        page.select_option("#outcome", "missed")
+        assert "Its set is empty" in page.inner_text("#gallery")
+        for card in page.locator(".card").all():
+            truth = re.search("Truly (.*), which the set missed", card.inner_text())[1]
+            assert truth in card.locator(".evidence h3 b").all_text_contents()
+        photo = page.locator(".evidence figure").first
+        assert photo.locator("img").bounding_box()["width"] >= 96
+        assert re.search(r"/0\d\d\.png$", photo.inner_text())
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        page.select_option("#outcome", "wrong")
+        colour = page.locator(".outcome").first.evaluate("one => getComputedStyle(one).color")
+        red, green, _ = map(int, re.findall(r"\d+", colour))
+        assert red > 3 * green
+
+
+@pytest.mark.parametrize(
+    ("count", "spread", "options", "verdict"),
+    [
+        (500, 0.9, [], "Promise kept"),
+        (500, 1.4, [], "Promise broken"),
+        (3, 1, [], "Too few to tell"),
+        (500, 0.9, ["--max-error-rate", 0.05], "Promise kept"),
+    ],
+)
+def test_the_verdict_on_rows_of_an_npz(browser, cli, tmp_path, count, spread, options, verdict):
+    blobs = Blobs()
+    for name, (size, blobs.spread) in {"train": (200, 1), "test": (count, spread)}.items():
+        x, y = blobs.draw(size)
+        np.savez(
+            tmp_path / name, features=x, labels=y, paths=[f"{name}/{n}.jpg" for n in range(len(y))]
+        )
+    cli("calibrate", tmp_path / "train.npz", "-o", tmp_path / "m", *options)
+    arguments = tmp_path / "m", tmp_path / "test.npz", "--report", tmp_path / "r.html", "--json"
+    figures = cli("evaluate", *arguments).json
+    with opened(browser, tmp_path / "r.html") as page:
+        assert page.locator("#verdicts b").all_text_contents() == [verdict] * (1 + bool(options))
+        assert ("--holdout" in page.inner_text("#verdicts")) == (verdict == "Promise broken")
+        answers = figures["budget"]["answered"] if options else figures["answers"]
+        assert page.inner_text("h1").startswith(f"{4 * count - answers:,} of")
+        assert re.fullmatch(r"train/\d+\.jpg", page.locator("figcaption").first.inner_text())
+
+
+def test_one_input_is_singular(browser, cli, work):
+    cli("predict", work / "model", work / "test" / "plain" / "001.png", "--report", work / "1.html")
+    with opened(browser, work / "1.html") as page:
+        assert not re.search(r"\b1 (photos|inputs|answers)", page.inner_text("body"))
+        assert "of 1 photo need" in page.inner_text("h1")
 
 
 @pytest.mark.parametrize(
     "command",
     [
+        ["evaluate"],
         ["predict", "--class-alpha", "plain=0.3", "--max-errors", 2],
         ["outliers", "--noise", 60, "--fdr", 0.1],
     ],
 )
-def test_pages_without_labels_fit_a_phone(browser, cli, work, command):
+def test_pages_fit_a_phone(browser, cli, work, command):
     cli(command[0], work / "model", work / "test", *command[1:], "--report", work / "other.html")
     with opened(browser, work / "other.html", 360) as page:
-        assert "a person should look" in page.inner_text("#verdict")
-        assert page.locator(".head img").count() == page.locator(".card").count() >= 91
-        assert ("These inputs differ" in page.inner_text("main")) == (command[0] == "outliers")
+        assert page.locator(".head img").count() == page.locator(".card").count() == 48
+        assert ("These inputs differ" in page.inner_text("body")) == (command[0] == "outliers")
+        page.locator("#more").scroll_into_view_if_needed()
+        for control in ("#slider", "#outcome", "#search"):
+            box = page.locator(control).bounding_box()
+            assert (box["height"] >= 44, 0 <= box["y"] < 120) == (True, True)
 
 
 def test_another_page_is_not_overwritten(cli, work):
     (work / "mine.html").write_text("<p>mine")
-    cli(
-        "evaluate",
-        work / "model",
-        work / "store",
-        "--report",
-        work / "mine.html",
-        fails="holds no report",
-    )
+    arguments = work / "model", work / "store", "--report", work / "mine.html"
+    cli("evaluate", *arguments, fails="holds no report")
 
 
-def test_50_000_images_stay_under_15_mb(tmp_path):
-    Image.fromarray(np.random.default_rng(0).integers(0, 256, (160, 160, 3), dtype=np.uint8)).save(
-        noise := tmp_path / "n.png"
-    )
-    Image.open(noise).resize((56, 56), Image.Resampling.NEAREST).save(small := tmp_path / "s.png")
-    blobs = Blobs(classes=100, spread=2)
+def test_50_000_inputs_are_all_there_in_under_15_mb(browser, tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (160, 160, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(noise := tmp_path / "n.png")
+    blobs = Blobs(classes=100, spread=1.2)
     (x, y), (new, truth) = blobs.draw(100), blobs.draw(500)
-    model = CautiousClassifier().fit(x, y, paths=[small] * len(y))
-    source = Source.of(
-        "", [str(noise)] * len(new), [str(noise)] * len(new), label=truth.astype(str)
-    )
+    model = CautiousClassifier().fit(x, y, paths=[noise] * len(y))
+    names = [f"val/ILSVRC2012_val_{row:08}.JPEG" for row in range(len(new))]
+    source = Source.of("", names, [str(noise)] * len(new), label=truth.astype(str))
     write_report(model, FeatureSet(new, source, {}), tmp_path / "report.html")
-    assert gallery.MAX_BYTES * 0.9 < (tmp_path / "report.html").stat().st_size < 15e6
+    assert gallery.PICTURE_BYTES < (tmp_path / "report.html").stat().st_size < 15e6
+    with opened(browser, tmp_path / "report.html") as page:
+        assert (shown(page), len(table(page))) == (50_000, 100)
+        page.select_option("#outcome", "missed")
+        assert shown(page) == (~covered(model, new, truth)).sum()
+        page.select_option("#outcome", "all")
+        row = np.flatnonzero(model.predict_set(new).sum(1) == 7)[-1]
+        page.fill("#search", f"{row:08}")
+        page.click("text=and 3 more")
+        assert page.locator(".label:visible").count() == 7

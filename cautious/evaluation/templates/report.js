@@ -1,96 +1,202 @@
-"use strict";
-// Every figure was worked out beforehand, for each notch of the slider. Text is only ever set as text.
-const state = JSON.parse(document.getElementById("state").textContent);
-const slider = document.getElementById("alpha");
-const filters = document.getElementById("filters");
-const DECISIONS = ["answer", "ambiguous", "unknown"];
-const percent = (share) => `${(100 * share).toFixed(1)}%`;
-const count = (number) => number.toLocaleString("en");
+// Every set and outcome was worked out beforehand, for each notch of the slider.
+const state = JSON.parse($("state").textContent);
+const arrays = Object.fromEntries(Object.entries(state.arrays).map(([name, [size, text]]) => {
+  const raw = atob(text), bytes = new Uint8Array(raw.length);
+  for (let at = 0; at < raw.length; at++) bytes[at] = raw.charCodeAt(at);
+  return [name, new { 1: Uint8Array, 2: Uint16Array, 4: Uint32Array }[size](bytes.buffer)];
+}));
+const { noun, classes, paths } = state;
+const NOTCHES = state.notches.length, KEPT = arrays.labels.length / paths.length, PAGE = 48, LABELS = 4;
+const labelled = "coverage" in state.notches[0];
+const OUTCOMES = ["answered", "wrong", "ambiguous", "unknown"];
+const WORDS = { answered: labelled ? "Right answer" : "Answer", wrong: "Wrong answer", ambiguous: "Ambiguous", unknown: "Unknown" };
+const VERDICTS = { kept: ["good", "Promise kept"], broken: ["bad", "Promise broken"], open: ["unknown", "Too few to tell"] };
+const percent = (share, digits = 1) => `${+(100 * share).toFixed(digits)}%`;
+let notch = state.start, matching = [], mistake = null;
 
-function make(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children.filter((child) => child !== null));
-  return element;
-}
+const truthOf = (row) => arrays.truth[row] - 1;
+const classOf = (row) => (labelled ? truthOf(row) : arrays.best[row]);
+const outcomeOf = (row) => OUTCOMES[arrays.outcomes[row * NOTCHES + notch]];
+const needsPerson = (row) => arrays.outcomes[row * NOTCHES + notch] > 1;
+const isForeign = (row) => truthOf(row) >= state.n_classes;
+const isMissed = (row) => labelled && !isForeign(row) && !(arrays.covered[row] >> notch & 1);
 
-function support(row) {
-  const [path, src] = state.supports[row];
-  const title = path ?? `training row ${row}`;
-  return src ? make("img", { src, title, alt: title }) : make("span", { className: "quiet", title }, `#${row}`);
-}
-
-function build(card) {
-  const parts = {
-    decision: make("div", { className: "decision" }),
-    truth: make("div", {}),
-    more: make("div", { className: "quiet" }),
-    labels: card.labels.map((label) => {
-      const p = make("div", { className: "quiet" }, `p = ${label.p.toFixed(2)}`);
-      const text = make("div", {}, make("b", {}, label.name), p);
-      return make("div", { className: "label" }, text, ...label.supports.map(support));
-    }),
-  };
-  const name = make("div", { className: "quiet", title: card.path }, card.path.split("/").slice(-2).join("/"));
-  const image = card.image && make("img", { src: card.image, alt: "" });
-  const head = make("div", { className: "head" }, image, make("div", {}, parts.decision, parts.truth, name));
-  return { card, ...parts, element: make("article", {}, head, ...parts.labels, parts.more) };
-}
-
-function verdict(notch) {
-  const promise = `The model promises that at least ${percent(notch.promised)} of sets hold the true label, `
-    + "for inputs like those it was calibrated on.";
-  if (notch.coverage === undefined) {
-    return `${promise} It answered ${percent(notch.answer_rate)} of these inputs; a person should look at the rest.`;
+function setOf(row) {
+  const found = [];
+  for (let at = row * KEPT; at < (row + 1) * KEPT; at++) {
+    if (arrays.members[at] >> notch & 1) found.push({ number: arrays.labels[at], percent: arrays.percents[at] });
   }
-  const [low, high] = notch.interval;
-  const judgement = high < notch.promised ? "That is below the promise, by more than the size of this batch explains."
-    : notch.coverage < notch.promised ? "That is within sampling error of the promise." : "The promise is kept.";
-  return `${promise} Here ${percent(notch.coverage)} did (95% interval ${percent(low)} to ${percent(high)}). `
-    + `${judgement} Wrong answers: ${count(notch.wrong_answers)}.`;
+  return found;
 }
 
-function showFigures(notch) {
-  document.getElementById("alpha-value").textContent = notch.alpha ?? "by class";
-  slider.setAttribute("aria-valuetext", notch.alpha ?? "by class");
-  document.getElementById("verdict").textContent = verdict(notch);
-  for (const tile of document.querySelectorAll("[data-figure]")) {
-    const value = notch[tile.dataset.figure];
-    tile.dataset.value = value;
-    tile.textContent = tile.dataset.figure === "mean_size" ? value.toFixed(2) : percent(value);
+const FILTERS = [
+  ["all", "Outcome", () => true],
+  ["person", "Need a person", needsPerson],
+  ...OUTCOMES.filter((name) => labelled || name !== "wrong").map((name) => [name, WORDS[name], (row) => outcomeOf(row) === name]),
+  ...(labelled ? [["missed", "Set missed the true label", isMissed]] : []),
+  ...(state.n_other ? [["foreign", "Of a class the model lacks", isForeign]] : []),
+];
+
+function link(text, outcome, number = "", other = null, className = "") {
+  return make("button", { type: "button", className: `link ${className}`, onclick: () => {
+    Object.assign($("outcome"), { value: outcome });
+    Object.assign($("class"), { value: number });
+    $("search").value = "";
+    mistake = other;
+    showInputs();
+    $("shown").scrollIntoView();
+  } }, text);
+}
+
+function verdict(judged, promise, result) {
+  const [tone, title] = VERDICTS[judged.verdict];
+  const advice = {
+    kept: "",
+    open: `Chance alone could explain a gap. Test on about ${count(judged.enough)} labelled ${noun}s to be sure.`,
+    broken: (state.n_other && judged === state.budget ? "Add the classes that the model lacks, and then c" : "C")
+      + `alibrate it on labelled ${noun}s like these, with cautious calibrate MODEL --holdout DATA.`
+      + (state.shifted ? "" : " Check the labels too, with cautious inspect."),
+  }[judged.verdict];
+  return make("p", { className: `notice ${tone}` }, make("b", {}, title), `${promise} ${result} ${advice}`);
+}
+
+function verdicts(figures) {
+  const found = [], { budget } = state, range = (ends) => ends.map((end) => percent(end)).join(" to ");
+  if (budget) {
+    const promise = budget.rate === null ? `The budget allows ${counted(budget.errors, "wrong answer")} in this batch, on average.`
+      : `The model promises that at most ${percent(budget.rate)} of its answers are wrong.`;
+    found.push(budget.verdict ? verdict(budget, promise, `Here ${percent(1 - budget.coverage)} were, and the true share is likely `
+      + `${range(budget.interval.map((end) => 1 - end).reverse())}.`) : make("p", {}, promise));
   }
+  const promise = `The model promises that ${percent(figures.promised)} of its sets hold the true label.`;
+  found.push(labelled
+    ? verdict(figures, promise, `Here ${percent(figures.coverage)} did, and the true share is likely ${range(figures.interval)}.`)
+    : make("p", {}, `${promise} These ${noun}s have no labels, so that cannot be checked here.`));
+  return found;
+}
+
+function showFigures() {
+  const figures = state.notches[notch], person = figures.ambiguous + figures.unknown, answers = state.n - person;
+  const level = figures.alpha === null ? "by class" : percent(1 - figures.alpha);
+  $("level").textContent = level;
+  $("slider").setAttribute("aria-valuetext", level);
+  $("headline").textContent = `${count(person)} of ${counted(state.n, noun)} ${person === 1 ? "needs" : "need"} a person`;
+  const wrong = !labelled ? "" : !figures.wrong ? ", with no wrong answer"
+    : `, with ${counted(figures.wrong, "wrong answer")} (${percent(figures.wrong / answers)})`;
+  $("answers").textContent = answers ? `The model answered ${person ? "the other" : "all"} ${count(answers)}${wrong}.` : "The model answered none.";
+  if (state.n_other) {
+    const lacking = `${counted(state.n_other, noun)} of ${classes.length - state.n_classes > 1 ? "classes" : "a class"} that the model lacks`;
+    $("others").replaceChildren(`These figures count ${lacking}. Any answer to those is wrong, and it gave ${count(figures.answered_other)}. `,
+      link("Show them", "foreign"));
+  }
+  const present = OUTCOMES.filter((name) => figures[name]);
+  $("bar").replaceChildren(...present.map((name) => make("i", { className: name, style: `flex: ${figures[name]}` })));
+  const about = { ambiguous: " (the model is unsure)", unknown: " (no class fits)" };
+  $("legend").replaceChildren(...present.map((name) => link(
+    about[name] ? `${count(figures[name])} ${name}${about[name]}` : counted(figures[name], WORDS[name].toLowerCase()), name, "", null, name)),
+  make("span", { className: "quiet", style: "align-self: center" }, `${figures.mean_size.toFixed(2)} labels in a set, on average`));
+  $("verdicts").replaceChildren(...verdicts(figures));
   for (const marker of document.querySelectorAll(".marker")) {
-    marker.hidden = notch.alpha === null;
-    marker.style.left = `${100 * notch.alpha}%`;
+    marker.hidden = figures.alpha === null;
+    marker.style.left = `${100 * figures.alpha}%`;
   }
-  document.getElementById("worst")?.replaceChildren(...notch.worst.map(([name, n, covered, low, high]) => {
-    const cells = [name, count(n), percent(covered), `${percent(low)} to ${percent(high)}`];
-    return make("tr", {}, ...cells.map((cell) => make("td", {}, cell)));
+}
+
+// The other labels in a row's set, or its best guess if the set is empty.
+function rivals(row) {
+  const numbers = setOf(row).map((label) => label.number);
+  return (numbers.length ? numbers : [arrays.best[row]]).filter((number) => number !== classOf(row));
+}
+
+function showClasses() {
+  const rows = classes.map((name, number) => ({ name, number, n: 0, missed: 0, wrong: 0, person: 0, rivals: new Map() }));
+  for (let row = 0; row < paths.length; row++) {
+    const own = rows[classOf(row)];
+    own.n++;
+    own.missed += isMissed(row);
+    own.wrong += outcomeOf(row) === "wrong";
+    own.person += needsPerson(row);
+    for (const number of rivals(row)) own.rivals.set(number, (own.rivals.get(number) ?? 0) + 1);
+  }
+  const badness = (one) => (!one.n ? -1 : one.number >= state.n_classes ? 2 : (labelled ? one.missed : one.person) / one.n);
+  $("classes").replaceChildren(...rows.sort((a, b) => badness(b) - badness(a)).map((one) => {
+    const coverage = one.number >= state.n_classes ? "not in the model" : one.n ? percent(1 - one.missed / one.n, 0) : "";
+    const others = [...one.rivals].sort((a, b) => b[1] - a[1]).slice(0, 3);
+    return make("tr", {}, make("td", {}, link(one.name, "all", one.number)), make("td", {}, count(one.n)),
+      labelled && make("td", {}, coverage), labelled && make("td", { className: one.wrong ? "wrong" : "" }, count(one.wrong)),
+      make("td", {}, count(one.person)), make("td", { className: "words" },
+        ...others.map(([number, n]) => link(`${classes[number]} (${count(n)})`, "all", one.number, number))));
   }));
 }
 
-function showCard(view, at) {
-  const { card } = view;
-  const decision = DECISIONS[card.decisions[at]];
-  const missed = card.covered?.[at] === "0";
-  view.element.className = `card ${decision}`;
-  view.element.hidden = !["all", decision].includes(filters.decision.value) || (Boolean(filters.wrong?.checked) && !missed);
-  view.decision.textContent = decision + (card.sizes[at] === 0 ? ": empty set" : card.novel ? ": novel" : "");
-  view.truth.textContent = card.truth === null ? "" : `truly ${card.truth}${missed ? ", missed" : ""}`;
-  view.truth.className = missed ? "missed" : "";
-  view.labels.forEach((row, place) => { row.hidden = card.labels[place].member[at] === "0"; });
-  const more = card.sizes[at] - view.labels.filter((row) => !row.hidden).length;
-  view.more.textContent = more ? `and ${count(more)} more` : "";
+function evidence(row, number, title) {
+  const near = state.evidence[row]?.[number];
+  return near && make("div", { className: "evidence" }, make("h3", {}, title, make("b", {}, classes[number])),
+    make("div", { className: "photos" }, ...near.map((id) => {
+      const [name, src] = state.supports[id];
+      return make("figure", {}, src && make("img", { src, alt: "" }), make("figcaption", {}, name ?? `training row ${id}`));
+    })));
+}
+
+function card(row) {
+  const outcome = outcomeOf(row), set = setOf(row).sort((a, b) => b.percent - a.percent), size = arrays.sizes[row * NOTCHES + notch];
+  const answered = !needsPerson(row), chosen = answered && !state.budget && set.length ? set[0].number : arrays.best[row];
+  const lines = set.map((label) => make("div", { className: "label" }, classes[label.number], make("span", { className: "quiet" }, ` ${label.percent}%`)));
+  const rest = size > set.length && make("div", { className: "quiet" }, `${count(size - set.length)} more are not kept on a page this large.`);
+  const why = arrays.novel[row] ? `It is unlike the training ${noun}s.` : size ? null : "Its set is empty.";
+  const truth = truthOf(row), remark = isForeign(row) ? ", which the model lacks" : isMissed(row) ? ", which the set missed" : "";
+  return make("article", { className: `card ${outcome}` },
+    make("div", { className: "head" }, state.images[row] && make("img", { src: state.images[row], alt: "" }), make("div", {},
+      make("div", { className: "outcome" }, WORDS[outcome], answered ? `: ${classes[chosen]}` : ""),
+      labelled && make("div", { className: remark && "missed" }, `Truly ${classes[truth]}${remark}`),
+      why && make("div", {}, why), ...lines.slice(0, LABELS),
+      lines.length > LABELS ? make("details", {}, make("summary", {}, `and ${count(size - LABELS)} more`), ...lines.slice(LABELS), rest) : rest)),
+    make("div", { className: "quiet name" }, paths[row]),
+    evidence(row, chosen, `Nearest training ${noun}s of the ${answered ? "answer" : "best guess"}, `),
+    truth !== chosen && evidence(row, truth, `Nearest training ${noun}s of the true label, `));
+}
+
+function showMore() {
+  const shown = $("gallery").children.length;
+  $("gallery").append(...matching.slice(shown, shown + PAGE).map(card));
+  $("more").hidden = shown + PAGE >= matching.length;
+}
+
+function showInputs() {
+  const keeps = FILTERS.find(([name]) => name === $("outcome").value)[2], number = $("class").value, text = $("search").value.trim().toLowerCase();
+  const named = classes.map((name) => name.toLowerCase().includes(text));
+  const found = (row) => !text || paths[row].toLowerCase().includes(text) || named[classOf(row)] || rivals(row).some((other) => named[other]);
+  // What went wrong comes first, and within each kind those that have pictures or evidence.
+  const queues = Array.from({ length: 12 }, () => []);
+  for (let row = 0; row < paths.length; row++) {
+    if (keeps(row) && (number === "" || classOf(row) === +number) && (mistake === null || rivals(row).includes(mistake)) && found(row)) {
+      const kind = outcomeOf(row) === "wrong" ? 0 : isMissed(row) ? 1 : needsPerson(row) ? 2 : 3;
+      queues[3 * kind + (row in state.images ? 0 : row in state.evidence ? 1 : 2)].push(row);
+    }
+  }
+  matching = queues.flat();
+  const pair = mistake === null ? "" : `: ${classes[number]} ${labelled ? "mistaken for" : "with"} ${classes[mistake]}`;
+  $("shown").textContent = `${count(matching.length)} of ${counted(paths.length, noun)}${pair}`;
+  $("gallery").replaceChildren();
+  showMore();
 }
 
 function update() {
-  showFigures(state.notches[slider.value]);
-  views.forEach((view) => showCard(view, Number(slider.value)));
-  const shown = views.filter((view) => !view.element.hidden).length;
-  document.getElementById("shown").textContent = `${count(shown)} of ${count(views.length)} shown.`;
+  notch = +$("slider").value;
+  showFigures();
+  showClasses();
+  showInputs();
 }
 
-const views = state.cards.map(build);
-document.getElementById("gallery").append(...views.map((view) => view.element));
-slider.addEventListener("input", update);
-filters.addEventListener("input", update);
+$("outcome").append(...FILTERS.map(([value, text]) => make("option", { value }, text)));
+$("class").append(make("option", { value: "" }, "Class"), ...classes.map((name, value) => make("option", { value }, name)));
+$("slider").oninput = update;
+for (const id of ["outcome", "class", "search"]) {
+  $(id).oninput = () => {
+    mistake = id === "class" ? null : mistake;
+    showInputs();
+    $("shown").scrollIntoView();
+  };
+}
+$("more").onclick = showMore;
 update();

@@ -1,0 +1,1 @@
+"""What is wrong with labelled data, from its kin and its leave-out scores."""

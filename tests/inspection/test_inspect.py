@@ -1,0 +1,94 @@
+import csv
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.metrics import average_precision_score
+
+from cautious import CautiousError, find_label_errors
+from tests.evaluation.test_report import opened
+from tests.support import Blobs, write_photos
+
+
+def changed(rng, labels, share=0.05):
+    names, y = np.unique(labels, return_inverse=True)
+    wrong = rng.random(len(y)) < share
+    return names[np.where(wrong, (y + rng.integers(1, len(names), len(y))) % len(names), y)], wrong
+
+
+@pytest.mark.parametrize("columns", [4, 128])
+def test_wrong_labels_rank_first_even_with_copies(columns, device):
+    blobs = Blobs(columns=columns, spread=0.4)
+    x, y = blobs.draw(100)
+    labels, wrong = changed(blobs.rng, y)
+    order = blobs.rng.permutation(3 * len(y))
+    x, labels = blobs.frames(x, labels, 3, 0.02 * (columns > 4))
+    scores = find_label_errors(x[order], labels[order], device=device)
+    assert average_precision_score(np.repeat(wrong, 3)[order], scores) > 0.95
+
+
+@pytest.mark.parametrize(("name", "least"), [("dinov2/cifar80_train", 0.96), ("flowers", 0.75)])
+def test_wrong_labels_among_photos(features, name, least):
+    (x, y), results = features(name), []
+    for rng in map(np.random.default_rng, range(3)):
+        labels, wrong = changed(rng, y)
+        results.append(average_precision_score(wrong, find_label_errors(x, labels)))
+    assert np.mean(results) >= least
+
+
+def test_what_cannot_be_judged():
+    x, y = Blobs().draw([20, 20, 20, 1])
+    scores = find_label_errors(x, y)
+    assert (np.isfinite(scores).all(), scores[-1]) == (True, 0)
+    with pytest.raises(CautiousError, match="one sample"):
+        find_label_errors(x[:1], y[:1])
+
+
+@pytest.mark.parametrize("folder", ["", "dinov2/"])
+@pytest.mark.parametrize("planted", [100, 800])
+def test_crops_planted_in_a_test_split(cli, features, tmp_path, folder, planted):
+    (x, y), crops = features(f"{folder}flowers"), features(f"{folder}flowers_crops")[0]
+    rng = np.random.default_rng(0)
+    trains = rng.permutation(600) < 400
+    chosen = rng.permutation(np.flatnonzero(np.tile(trains, 2)))[:planted]
+    splits = np.where(np.append(trains, [False] * planted), "train", "test")
+    rows = {"features": np.concatenate([x, crops[chosen]]), "labels": np.append(y, y[chosen % 600])}
+    np.savez(tmp_path / "rows.npz", **rows, split=splits)
+    findings = cli("inspect", tmp_path / "rows.npz", "--json").json["findings"]
+    found = {int(one["path"]): int(one["other"]) for one in findings if "splits" in one["kind"]}
+    assert np.mean([found.get(600 + at) == row % 600 for at, row in enumerate(chosen)]) >= 0.95
+    assert sum(row < 600 for row in found) <= 20
+
+
+def test_each_fault_is_found_and_shown(browser, cli, photos, tiny_flags, tmp_path):
+    root, odd = shutil.copytree(photos, tmp_path / "in"), "=1+1<script>window.ran=1"
+    train = root / "train"
+    write_photos(train, 3, colours={"grey": (120, 120, 120)})
+    (train / "red" / "broken.png").write_text("broken")
+    shutil.copy(train / "red" / "001.png", root / "test" / "red" / "leak.png")
+    shutil.copy(train / "red" / "002.png", train / "red" / "twin.png")
+    shutil.copy(train / "blue" / "003.png", train / "green" / "both.png")
+    shutil.move(train / "red" / "004.png", train / "blue" / f"{odd}.png")
+    shutil.move(train / "red" / "005.png", train / "loose.png")
+    stripes = np.arange(48) % 4 < 2
+    Image.fromarray(np.tile(stripes, (40, 1))).save(train / "blue" / "stripes.png")
+    outputs = "-o", tmp_path / "found.csv", "--report", tmp_path / "found.html"
+    for _ in range(2):
+        printed = cli("inspect", root, *tiny_flags, *outputs).out
+    assert "in 4 classes: test has 61, train has 125, val has 60" in printed
+    assert "Rare classes: 1 (grey)" in printed
+    with (tmp_path / "found.csv").open() as file:
+        rows = {(row["kind"], row["path"].rpartition("/")[2]): row for row in csv.DictReader(file)}
+    assert rows.keys() >= {
+        ("unreadable", "broken.png"),
+        ("unlabelled", "loose.png"),
+        ("copy_across_labels", "both.png"),
+        ("no_class", "stripes.png"),
+    }
+    assert rows["copy_across_splits", "leak.png"]["other"] == str(train / "red" / "001.png")
+    assert rows["copy", "twin.png"]["other"] == str(train / "red" / "002.png")
+    assert rows["wrong_label", f"{odd}.png"]["other_label"] == "red"
+    with opened(browser, tmp_path / "found.html", 360) as page:
+        assert page.locator(".card", has_text=odd).first.locator("img").count() == 2
+    cli("inspect", photos / "test" / "red", *tiny_flags, fails="have no label")
