@@ -47,8 +47,8 @@ def calibrate(
     near_copies: Annotated[
         str | None,
         Option(
-            help="How to find copies: auto (the default), 0 for equal ones only, or a number such as "
-            "0.4 to take looser ones too."
+            help="How to find copies: auto (the default), 0 for equal ones only, or a number "
+            "such as 0.4 to take looser ones too."
         ),
     ] = None,
     shoots: Annotated[

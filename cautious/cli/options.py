@@ -44,8 +44,8 @@ Split = Annotated[str | None, Option(help="Use only this split: train, val or te
 Groups = Annotated[
     str | None,
     Option(
-        help="What images have in common, such as a person or a site: a table's column, or the word "
-        "subfolders for class/group/image. A group counts as one image."
+        help="What images have in common, such as a person or a site: a table's column, or the "
+        "word subfolders for class/group/image. A group counts as one image."
     ),
 ]
 Alpha = Annotated[

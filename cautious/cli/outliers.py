@@ -11,7 +11,10 @@ def outliers(
     model: options.Model,
     data: Annotated[Path | None, Argument(help="Images, a table, a store or an .npz.")] = None,
     noise: Annotated[int, Option(help="Also try this many images of pixel noise.")] = 0,
-    fdr: Annotated[float | None, Option(help="List outliers at this false discovery rate.")] = None,
+    fdr: Annotated[
+        float | None,
+        Option(help="List the outliers. On average at most this share of the list is wrong."),
+    ] = None,
     alpha: options.Alpha = None,
     class_alpha: options.ClassAlpha = None,
     pooled: options.Pooled = None,

@@ -18,8 +18,8 @@ def uci(
     output: Annotated[Path, Option("--output", "-o", help="A folder for the results.")] = Path(
         "out/uci"
     ),
-    repeats: Annotated[int, Option(help="Of the 10-fold cross-validation.")] = 10,
-    trees: Annotated[int, Option(min=1, help="In each forest.")] = 100,
+    repeats: Annotated[int, Option(help="How often to repeat the cross-validation.")] = 10,
+    trees: Annotated[int, Option(min=1, help="The number of trees in each forest.")] = 100,
 ) -> None:
     """Reproduce Tables 3 to 5 and Fig. 1 of the reject-option paper."""
     from cautious.studies import uci
@@ -40,7 +40,7 @@ def faces(
         Path, Option(help="Labelled images to train and calibrate on, such as CelebA.")
     ],
     shifted: Annotated[
-        Path | None, Option(help="Others of the same classes, such as IMDB-Wiki.")
+        Path | None, Option(help="Images of the same classes from elsewhere, such as IMDB-Wiki.")
     ] = None,
     output: Annotated[Path, Option("--output", "-o", help="A folder for the results.")] = Path(
         "out/faces"
@@ -49,9 +49,9 @@ def faces(
     size: options.Size = 64,
     label: options.Label = None,
     groups: options.Groups = None,
-    alpha: Annotated[float, Option(help="For the printed figures; the curves cover all.")] = 0.1,
+    alpha: Annotated[float, Option(help="The miss rate at which figures are printed.")] = 0.1,
     conformity: Annotated[
-        str, Option(help="density, as in the paper, or contrast or fused.")
+        str, Option(help="The score: density, as in the paper, contrast or fused.")
     ] = "density",
     seed: options.Seed = 0,
     device: options.Device = "auto",

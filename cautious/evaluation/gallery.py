@@ -18,7 +18,7 @@ from cautious.features.feature_set import FeatureSet
 from cautious.sources.archive import locate, locations_of
 from cautious.sources.source import LABEL
 
-PICTURE_BYTES = 4_200_000
+PICTURE_BYTES = 3_600_000
 _EXPLAINED, _SUPPORTS = 2500, 3
 _INPUT_SIDE, _SUPPORT_SIDE = 176, 128
 
@@ -73,7 +73,7 @@ def _pictures(
     )
     located: dict[Any, Any] = dict(zip(files, locate(files), strict=True))
     with ThreadPoolExecutor() as pool:
-        for block in blocks(len(places), 16):
+        for block in blocks(len(places), 8):
             new: dict[int, str | None] = {}
             for place, found in zip(places[block].tolist(), near[block], strict=True):
                 evidence[place] = {

@@ -106,7 +106,7 @@ def _judged(judged: Judgement, data: FeatureSet, seed: int) -> list[Finding]:
     copies, findings = find_copies(density, judged.kin, (splits - first) % len(names), seed), []
 
     def note(
-        kind: str, row: int, detail: str, other: int | None, score: float | None = None
+        kind: str, row: int | np.integer, detail: str, other: int | None, score: float | None = None
     ) -> None:
         """`row` is among the density's, and `other` among the data's."""
         path, label, split = everyone[ids[row]]

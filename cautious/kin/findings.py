@@ -32,7 +32,7 @@ def describe(kin: Kin) -> str:
     if found:
         *first, last = found
         listed = f"{', '.join(first)} and {last}" if first else last
-        return f"Related rows are kept from vouching for each other: {listed}."
+        return f"Related rows count as one, so that coverage holds: {listed}."
     if kin.by_chance:
         return "The columns take few values, so equal rows count as independent observations."
     return f"No row was found to have {copy}, and no groups were named."

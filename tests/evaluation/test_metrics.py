@@ -99,4 +99,4 @@ def test_answers_to_other_classes_are_errors(cli, tmp_path):
         "evaluate", tmp_path / "model", tmp_path / "rows.npz", "--report", tmp_path / "r.html"
     ).out
     assert "1,200 inputs, 150 of them of classes that the model lacks" in headline
-    assert f"of which {figures['wrong_answers']} are wrong" in headline
+    assert f"with {figures['wrong_answers']} wrong" in headline
