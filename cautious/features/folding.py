@@ -8,14 +8,8 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from cautious._base.devices import cpu_has
+from cautious.features.packing import Layouts, can_pack
 from cautious.features.transformer import fold_blocks
-
-_OPERATORS = (
-    "_convolution_pointwise",
-    "_linear_pointwise",
-    "_reorder_convolution_weight",
-    "_reorder_linear_weight",
-)
 
 
 class PackedConvReLU(nn.Module):
@@ -23,18 +17,16 @@ class PackedConvReLU(nn.Module):
 
     def __init__(self, convolution: nn.Conv2d) -> None:
         super().__init__()
-        self.convolution, self.packed = convolution, None
+        self.convolution, self.layouts = convolution, Layouts()
 
     def forward(self, images: Tensor) -> Tensor:
         layer, ops = self.convolution, torch.ops.mkldnn
         geometry = (layer.padding, layer.stride, layer.dilation, layer.groups)
-        if self.packed is None:
-            self.packed = ops._reorder_convolution_weight(
-                layer.weight, *geometry, list(images.shape)
-            )
-        return ops._convolution_pointwise(
-            images, self.packed, layer.bias, *geometry, "relu", [], ""
+        packed = self.layouts.get(
+            images,
+            lambda: ops._reorder_convolution_weight(layer.weight, *geometry, list(images.shape)),
         )
+        return ops._convolution_pointwise(images, packed, layer.bias, *geometry, "relu", [], "")
 
 
 def fold(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
@@ -42,12 +34,7 @@ def fold(network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
     networks consist. The network is then to be moved to `device` and `dtype`.
     """
     on_cpu, rounded = device.type == "cpu", dtype == torch.bfloat16
-    # These operators are private, so a release of torch may lack them.
-    onednn = (
-        on_cpu
-        and cpu_has("avx512_bf16" if rounded else "avx2")
-        and all(hasattr(torch.ops.mkldnn, name) for name in _OPERATORS)
-    )
+    onednn = on_cpu and cpu_has("avx512_bf16" if rounded else "avx2") and can_pack()
     # Without AMX, torch's fused attention in bfloat16 takes over twice as long as plain products.
     fold_blocks(network, onednn, plain=on_cpu and rounded and not cpu_has("amx_bf16"))
     blocks: list[Any] = list(network.modules())

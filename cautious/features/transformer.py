@@ -8,6 +8,8 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn.functional import gelu, linear, scaled_dot_product_attention
 
+from cautious.features.packing import Layouts
+
 _MOST_PLAIN_TOKENS = 2048  # Plain attention holds tokens × tokens values for each head.
 
 
@@ -21,19 +23,20 @@ class PackedLinear(nn.Module):
         bias = torch.zeros(layer.out_features) if layer.bias is None else layer.bias
         self.weight = nn.Parameter((layer.weight.T * gain).T.contiguous(), requires_grad=False)
         self.bias = nn.Parameter(bias * gain, requires_grad=False)
-        self.onednn, self.packed = onednn, None
+        self.onednn, self.layouts = onednn, Layouts()
 
     def forward(self, tokens: Tensor, residual: Tensor | None = None, act: bool = False) -> Tensor:
         if not self.onednn:
             result = linear(tokens, self.weight, self.bias)
             return gelu(result) if act else result if residual is None else result.add_(residual)
         ops = torch.ops.mkldnn
-        if self.packed is None:
-            self.packed = ops._reorder_linear_weight(self.weight, tokens.shape[:2].numel())
+        packed = self.layouts.get(
+            tokens, lambda: ops._reorder_linear_weight(self.weight, tokens.shape[:2].numel())
+        )
         if residual is not None:
-            return ops._linear_pointwise.binary(tokens, residual, self.packed, self.bias, "add")
+            return ops._linear_pointwise.binary(tokens, residual, packed, self.bias, "add")
         step = "gelu" if act else "none"
-        return ops._linear_pointwise(tokens, self.packed, self.bias, step, [], "none")
+        return ops._linear_pointwise(tokens, packed, self.bias, step, [], "none")
 
 
 class FoldedBlock(nn.Module):

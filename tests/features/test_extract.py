@@ -8,7 +8,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from cautious import CautiousError, CautiousWarning, extract, load
-from cautious.features import folding
+from cautious.features import folding, packing
 from tests.support import picture
 
 
@@ -118,7 +118,7 @@ def test_a_transformers_features_are_timms(
 ):
     images, backbone, expected = transformer
     if not private:
-        monkeypatch.setattr(folding, "_OPERATORS", ["_an_operator_that_is_gone"])
+        monkeypatch.setattr(packing, "_OPERATORS", ["_an_operator_that_is_gone"])
     found = extract(images, **backbone, size=70, precision=precision, device=device).features
     assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected)
 
@@ -136,3 +136,29 @@ def test_the_size_travels_with_the_features(transformer, tiny):
     for size, message in [(5, "cannot take a size of 5"), (0, "size is 0"), (9999, "limited to")]:
         with pytest.raises(CautiousError, match=message):
             extract(images, **backbone, size=size)
+
+
+def test_packed_weights_suit_each_batch_and_number_of_threads():
+    """A wrong layout gives the right features, several times slower."""
+    network = timm.create_model("inception_v3", num_classes=0).eval().requires_grad_(False)
+    folding.fold(network, torch.device("cpu"), torch.float32)
+    layers = [layer for layer in network.modules() if isinstance(layer, folding.PackedConvReLU)]
+    if not layers:
+        pytest.skip("this CPU takes the plain path")
+    ops, before = torch.ops.mkldnn, torch.get_num_threads()
+
+    def check(layer, inputs, _):
+        own = layer.convolution
+        geometry = own.padding, own.stride, own.dilation, own.groups
+        wanted = ops._reorder_convolution_weight(own.weight, *geometry, list(inputs[0].shape))
+        used = layer.layouts.get(inputs[0], pytest.fail)
+        assert torch.equal(*map(ops._get_mkldnn_serialized_md, (used, wanted)))
+
+    for layer in layers:
+        layer.register_forward_hook(check)
+    try:
+        for threads, count in [(2, 1), (1, 1), (2, 2)]:
+            torch.set_num_threads(threads)
+            network(torch.zeros(count, 3, 299, 299).contiguous(memory_format=torch.channels_last))
+    finally:
+        torch.set_num_threads(before)
