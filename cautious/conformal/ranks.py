@@ -104,9 +104,13 @@ class Ranks:
         counts = self._counts(scores, side)
         if not self._weighted:
             return counts
-        table = np.insert(self._reached, self.starts, 0)  # Each stratum starts with a count of 0.
-        firsts = torch.from_numpy(self.starts + np.arange(len(self.rows))).to(scores.device)
-        return torch.from_numpy(table).to(scores.device)[counts.long().add_(firsts)]
+        table, firsts = (torch.from_numpy(part).to(scores.device) for part in self._weight_table)
+        return table[counts.long().add_(firsts)]
+
+    @cached_property
+    def _weight_table(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weights reached, with a 0 at the start of each stratum, and where those are."""
+        return np.insert(self._reached, self.starts, 0), self.starts + np.arange(len(self.rows))
 
     def _counts(self, scores: Tensor, side: str) -> Tensor:
         """How many calibration scores are below ("left") or at most ("right") each score."""

@@ -75,12 +75,8 @@ class Strata:
 
     def thresholds(self) -> Tensor:
         """(n_classes,) float64, all finite: a class is in the set if its score is at least this."""
-        ranks, kept = self.ranks, ~self.rare
-        if self.promises[0] == POOLED:
-            check_sizes(None, self.alphas[:1], ranks.rows, ranks.units, self.grouped)
-        else:
-            rows, units = ranks.rows[kept], ranks.units[kept]
-            check_sizes(self.labels[kept], self.alphas[kept], rows, units, self.grouped)
+        if not self._ample:
+            check_sizes(*self._sizes, self.grouped)
         if len(lost := self._lost):
             raise CautiousError(
                 f"too many rows of {listing(map(repr, lost.tolist()))} have nothing left to be "
@@ -117,6 +113,19 @@ class Strata:
             needed = fewest_rows(self.alphas[self.rare]).max()
             found.append(f"A class needs {needed} such rows for a promise of its own.")
         return found
+
+    @cached_property
+    def _sizes(self) -> tuple[np.ndarray | None, np.ndarray, np.ndarray, np.ndarray]:
+        """The labels, α, rows and units of the strata that give thresholds of their own."""
+        ranks, kept = self.ranks, ~self.rare
+        if self.promises[0] == POOLED:
+            return None, self.alphas[:1], ranks.rows, ranks.units
+        return self.labels[kept], self.alphas[kept], ranks.rows[kept], ranks.units[kept]
+
+    @cached_property
+    def _ample(self) -> bool:
+        _, alphas, _, units = self._sizes
+        return bool((units >= fewest_rows(alphas)).all())
 
     @cached_property
     def _thresholds(self) -> Tensor:

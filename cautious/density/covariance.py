@@ -54,7 +54,8 @@ class Covariance:
     @cached_property
     def _matrix(self) -> Tensor:
         width = self.root.values.shape[1]
-        return self.root.points().view(-1, width, width).sum(0)
+        matrix = self.root[:width].points()
+        return matrix.add_(self.root[width:].points()) if len(self.root) > width else matrix
 
 
 @dataclass(frozen=True, eq=False)

@@ -60,10 +60,13 @@ class FusedHead(DensityHead):
         return lists.scores(lists.measured(held, self.density), self.blend, self.gated, plan)
 
     def held_batches(self, held: CalibrationRows) -> Iterator[tuple[np.ndarray, Scored]]:
+        return ((index, self.scored(measures)) for index, measures in self.held_measures(held))
+
+    def held_measures(self, held: CalibrationRows) -> Iterator[tuple[np.ndarray, Measures]]:
         for index, distances in _rebatched(self._distances(held), self.density.batch_size):
             part = held[index]
             log_density = self.density.log_density(part.rows(self.density), part.without)
-            yield index, self.scored(refitted(log_density, distances, part, self.density))
+            yield index, refitted(log_density, distances, part, self.density)
 
     def rescored(self, rows: RowScores) -> RowScores:
         scored = self.gated(rows.own[:, None], Totals(*rows.totals.T.contiguous()))

@@ -10,8 +10,13 @@ from cautious.density.covariance import Scatter
 from cautious.density.gaussian import Gaussians
 from cautious.density.kde import KernelDensity
 from cautious.heads import shortlists
-from cautious.heads.blend import Blend
-from cautious.heads.calibration_rows import FLOOR_ROWS, check_compared, training_sample
+from cautious.heads.blend import Blend, Measures
+from cautious.heads.calibration_rows import (
+    FLOOR_ROWS,
+    CalibrationRows,
+    check_compared,
+    training_sample,
+)
 from cautious.heads.fused import FusedHead, all_distances, refitted
 from cautious.heads.gate import Gate, Totals
 from cautious.kin.kin import Kin
@@ -24,6 +29,13 @@ _TOLERANCE = 0.002  # Nats of cross-entropy that count as a tie.
 
 def fit_fused(density: KernelDensity, kin: Kin, seed: int) -> FusedHead:
     """`kin` is among the density's rows."""
+    return fit_measured(density, kin, seed)[0]
+
+
+def fit_measured(
+    density: KernelDensity, kin: Kin, seed: int, quick: bool = False
+) -> tuple[FusedHead, CalibrationRows, Measures]:
+    """Also the sample that it was fitted on. If `quick`, embeddings keep the first shrinkage."""
     size = min(FLOOR_ROWS, max(_FEWEST_ROWS, _TUNING_VALUES // len(density.counts)))
     held, scatter = training_sample(density, kin, size, seed), Scatter.of(density, seed)
     classes = held.traits.classes.to(density.device)
@@ -43,7 +55,7 @@ def fit_fused(density: KernelDensity, kin: Kin, seed: int) -> FusedHead:
     tie = max(_TOLERANCE, 2 / len(held))  # Few rows would favour some choice by chance.
     table = density.space.wide and not density.space.normalize
     for way in (_LOWER_FOR_TABLES if table else _LOWER, _HIGHER):
-        for shrinkage in way if best is first and first[0] > tie else ():
+        for shrinkage in way if best is first and first[0] > tie and (table or not quick) else ():
             if (other := trial(shrinkage))[0] < best[0] - tie:
                 best = other
             elif not table:
@@ -54,4 +66,5 @@ def fit_fused(density: KernelDensity, kin: Kin, seed: int) -> FusedHead:
     totals = Totals.of(evidence, measures.log_density, distances)
     head = FusedHead(density, gaussians, blend, Gate.fit(totals))
     exact = RowScores.of(head.gated(evidence, totals), held.classes)
-    return replace(head, plan=shortlists.shortest(measures, exact, blend, head.gated))
+    plan = shortlists.shortest(measures, exact, blend, head.gated)
+    return replace(head, plan=plan), held, measures

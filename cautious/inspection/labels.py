@@ -7,23 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cautious._base.arrays import in_order, spread_out, to_numpy
+from cautious._base.arrays import in_order, to_numpy
 from cautious._base.devices import scoring_device
 from cautious._base.errors import CautiousError
-from cautious.conformal.calibration import Scored
 from cautious.density.data_kind import decide_kind
 from cautious.density.kde import KernelDensity
+from cautious.heads.blend import Measures
 from cautious.heads.calibration_rows import CalibrationRows
 from cautious.heads.density_fit import fit_density
-from cautious.heads.fused_fit import fit_fused
+from cautious.heads.fused import FusedHead
+from cautious.heads.fused_fit import fit_measured
+from cautious.inspection.odds import Odds
 from cautious.kin.kin import Kin, KinSettings
 from cautious.model.schema import Labelled, Schema
 
-_BALANCE_VALUES, _BALANCE_STEPS = 1 << 22, 12
-_BALANCE_ROWS = (
-    5  # As if every class had so many more rows that are guessed as often as they occur.
-)
-_WRONG_SHARE = 0.1  # A label is doubted if it is likelier wrong than right, were so many wrong.
+_DOUBTED = 3  # A label is doubted if it is so many times less likely than the average other one.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,16 +31,13 @@ class Judgement:
     labels: np.ndarray  # (n_classes,)
     density: KernelDensity
     kin: Kin
-    suspicion: (
-        np.ndarray
-    )  # Minus the log probability of the row's label; 0 if nothing can judge it.
+    suspicion: np.ndarray  # Minus the log probability of its label; 0 if nothing can judge it.
     likelier: np.ndarray  # The likeliest other class.
     familiarity: np.ndarray  # In spreads from the median.
 
     @property
     def doubted(self) -> np.ndarray:
-        odds = _WRONG_SHARE / (1 - _WRONG_SHARE) / max(1, len(self.labels) - 1)
-        return self.suspicion > np.log1p(1 / odds)
+        return self.suspicion > np.log1p(_DOUBTED * max(1, len(self.labels) - 1))
 
 
 def find_label_errors(
@@ -70,32 +65,21 @@ def judge(data: Labelled, device: str, seed: int) -> Judgement:
     density, kin = fit_density(
         data.x, classes, kind, looked_for, device=scoring_device(device), seed=seed
     )
-    head, everyone = fit_fused(density, kin, seed), np.arange(len(data))
-    held = CalibrationRows.of_training(kin, everyone)
-    sample = held[spread_out(len(held), _BALANCE_VALUES // len(labels))]
-    first = list(head.held_batches(sample))
-    offsets = _balance(torch.cat([scored.evidence for _, scored in first]), sample.classes)
-    batches = first if len(sample) == len(held) else head.held_batches(held)
-    parts = ((at, _judged(scored, offsets, held.classes[at])) for at, scored in batches)
+    head, sample, measures = fit_measured(density, kin, seed, quick=True)
+    odds = Odds.fit(head.blend, measures, sample.traits.classes.to(density.device))
+    if len(sample) == len(data) and isinstance(sample.source, np.ndarray):
+        batches = iter([(sample.source, measures)])
+    else:
+        batches = head.held_measures(CalibrationRows.of_training(kin, np.arange(len(data))))
+    parts = ((at, _judged(head, odds, part, density.classes[at])) for at, part in batches)
     return Judgement(
-        labels, density.renamed(data.ids), kin, *map(to_numpy, in_order(parts, len(held)))
+        labels, density.renamed(data.ids), kin, *map(to_numpy, in_order(parts, len(data)))
     )
 
 
-def _balance(evidence: Tensor, classes: np.ndarray) -> Tensor:
-    """(n_classes,): offsets under which each class is guessed as often as it occurs. Without them,
-    the labels of a varied class would be doubted more than those of a tight one.
-    """
-    counts = evidence.new_tensor(np.bincount(classes, minlength=evidence.shape[1])) + _BALANCE_ROWS
-    offsets = counts.log()
-    for _ in range(_BALANCE_STEPS):
-        offsets += (counts / ((evidence + offsets).softmax(1).nansum(0) + _BALANCE_ROWS)).log()
-    return offsets
-
-
-def _judged(scored: Scored, offsets: Tensor, classes: np.ndarray) -> list[Tensor]:
-    assert scored.familiarity is not None
-    log_p = (scored.evidence + offsets).log_softmax(1)
+def _judged(head: FusedHead, odds: Odds, measures: Measures, classes: np.ndarray) -> list[Tensor]:
+    log_p, familiarity = odds.log_probabilities(measures), head.scored(measures).familiarity
+    assert familiarity is not None
     own = torch.from_numpy(classes).to(log_p.device)[:, None]
     suspicion = log_p.gather(1, own)[:, 0].neg().nan_to_num_(0, 0)
-    return [suspicion, log_p.scatter_(1, own, -torch.inf).argmax(1), scored.familiarity]
+    return [suspicion, log_p.scatter_(1, own, -torch.inf).argmax(1), familiarity]

@@ -28,7 +28,16 @@ def test_wrong_labels_rank_first_even_with_copies(columns, device):
     assert average_precision_score(np.repeat(wrong, 3)[order], scores) > 0.95
 
 
-@pytest.mark.parametrize(("name", "least"), [("dinov2/cifar80_train", 0.96), ("flowers", 0.75)])
+def test_far_classes_do_not_blur_near_ones():
+    rng, y = np.random.default_rng(0), np.arange(600) % 3
+    x = rng.normal(size=(600, 2)) + np.array([0, 6, 500])[y, None]
+    labels, wrong = changed(rng, y)
+    assert average_precision_score(wrong, find_label_errors(x, labels)) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("name", "least"), [("cifar80_train", 0.86), ("dinov2/cifar80_train", 0.96), ("flowers", 0.75)]
+)
 def test_wrong_labels_among_photos(features, name, least):
     (x, y), results = features(name), []
     for rng in map(np.random.default_rng, range(3)):
