@@ -7,6 +7,7 @@ of summation.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from cautious._base.sums import row_sums
 EMBEDDING_COLUMNS = 64  # Narrower rows are too few numbers to be rounded to int8.
 MAX_COLUMNS = 131_072  # The widest int8 rows whose products fit in int32.
 _FLOAT32_COLUMNS = 1024  # The widest int8 rows whose products float32 holds exactly.
+_TILE_VALUES = 1 << 20
 _ENCODE_VALUES = 1 << 19
 _DISTANCE_VALUES = 1 << 22
 
@@ -154,10 +156,19 @@ def products(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     if left.device.type == "cpu" and left.shape[1] > 1 and cpu_has("avx512_vnni"):
         return torch._int_mm(left, right.T, out=out)
     # Without VNNI, `_int_mm` is a plain loop, and on CUDA it refuses most shapes.
-    total = left.new_zeros(len(left), len(right), dtype=torch.int32)
-    part = torch.empty_like(total, dtype=torch.float32)  # `out=` also keeps autocast away.
-    for columns in blocks(left.shape[1], _FLOAT32_COLUMNS):
-        total += torch.mm(left[:, columns].float(), right[:, columns].float().T, out=part).int()
+    total = left.new_empty(len(left), len(right), dtype=torch.int32) if out is None else out
+    # Converting a tile at a time keeps the floats in the cache: ten times as fast for one query.
+    step = _TILE_VALUES * (64 if left.is_cuda else 1) // min(left.shape[1], _FLOAT32_COLUMNS)
+    for columns, down in product(blocks(left.shape[1], _FLOAT32_COLUMNS), blocks(len(left), step)):
+        floats = left[down, columns].float()
+        for across in blocks(len(right), step):
+            tile = total[down, across]
+            part = floats.new_empty(tile.shape)  # `out=` keeps autocast away.
+            torch.mm(floats, right[across, columns].float().T, out=part)
+            if columns.start:
+                tile.add_(part.view(torch.int32).copy_(part))
+            else:
+                tile.copy_(part)
     return total
 
 

@@ -10,10 +10,9 @@ from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
-from PIL.JpegImagePlugin import JpegImageFile
 
 from cautious._base.errors import CautiousError, cause
-from cautious.features.mending import grey_bytes, jpeg_endings, png_without_extras
+from cautious.features.mending import grey_bytes, jpeg_endings, open_jpeg, png_without_extras
 from cautious.features.spec import Transform
 from cautious.sources.source import Location, Member
 
@@ -98,12 +97,11 @@ def _decode(file: IO[bytes], side: int) -> Image.Image:
         return file.read()
 
     if start.startswith(b"\xff\xd8"):
-        # `Image.open` refuses a 200-megapixel phone photo, by a limit that is global.
         try:
-            return _loaded(JpegImageFile, file, side)
+            return _loaded(open_jpeg, file, side)
         except OSError:
             with suppress(OSError, SyntaxError):
-                one, other = (_loaded(JpegImageFile, end, side) for end in jpeg_endings(whole()))
+                one, other = (_loaded(open_jpeg, end, side) for end in jpeg_endings(whole()))
                 if one.tobytes() == other.tobytes():
                     return one
             raise

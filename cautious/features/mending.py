@@ -1,16 +1,20 @@
 """Images that viewers show, and that Pillow refuses or shows wrongly."""
 
 import io
+import math
 import struct
+from typing import IO
 
 import numpy as np
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 # What white is, in the depths that cameras and scanners write into a wider type.
 _WHITES = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16, 20, 24, 28, 32)))
 _OVERSHOOT = 2  # Filters leave floats from 0 to 1 somewhat outside that range.
 _STRAYS = 0.001  # So many of the brightest and the darkest pixels have no say in the scale.
 _SAMPLE_PIXELS = 1 << 18
+_JPEG_FRAMES = (0xC0, 0xC1, 0xC2)  # The markers of the kinds that can be shrunk.
 _PNG_EXTRAS = (b"iCCP", b"zTXt", b"iTXt", b"tEXt")
 
 
@@ -35,6 +39,34 @@ def grey_bytes(image: Image.Image) -> Image.Image:
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255
     return Image.fromarray(grey.clip(0, 255).round().astype(np.uint8))
+
+
+def open_jpeg(file: IO[bytes]) -> JpegImageFile:
+    """A JPEG of any size, not yet decoded. The caller must check that size.
+
+    Pillow refuses a 200-megapixel phone photo by a limit that is global, though it can shrink one
+    while decoding. So it reads such a header with another size, and then gets the real one.
+    """
+    file.seek(2)
+    size = (0, 0)
+    while len(head := file.read(9)) == 9 and head[0] == 0xFF:
+        marker, length, height, width = struct.unpack(">xBHxHH", head)
+        if marker in _JPEG_FRAMES:
+            size = (width, height)
+            break
+        file.seek(length - 7, io.SEEK_CUR)
+    sides = slice(file.tell() - 4, file.tell())
+    file.seek(0)
+    if size[0] * size[1] <= (Image.MAX_IMAGE_PIXELS or math.inf):
+        return JpegImageFile(file)
+    copy = io.BytesIO(file.read())
+    real = bytes(copy.getbuffer()[sides])
+    copy.getbuffer()[sides] = struct.pack(">HH", 1, 1)
+    image = JpegImageFile(copy)
+    copy.getbuffer()[sides] = real
+    image._size = size
+    image.tile = [tile._replace(extents=tile.extents and (0, 0, *size)) for tile in image.tile]
+    return image
 
 
 def jpeg_endings(content: bytes) -> list[io.BytesIO]:

@@ -84,6 +84,7 @@ def test_a_row_scores_the_same_in_any_batch(columns, bandwidth, device, threads)
 def test_products_are_exact(shape, vnni, monkeypatch, device):
     if not vnni:
         monkeypatch.setattr(rows_module, "cpu_has", lambda *_: False)
+        monkeypatch.setattr(rows_module, "_TILE_VALUES", 2 * min(shape[2], 1024))
     rng = np.random.default_rng(0)
     left, right = (rng.choice([127, 127, 126, -127], (count, shape[2])) for count in shape[:2])
     left[0] = right[0] = 127

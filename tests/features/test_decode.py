@@ -87,9 +87,18 @@ def test_grey_is_scaled_not_clipped(tmp_path, name, dtype, scale):
     assert distance(read(tmp_path / name)[..., 1], grey) == 0
 
 
-def test_phone_sized_photos_and_slivers(tmp_path):
-    Image.new("L", (16_320, 12_240), 90).save(tmp_path / "200mp.jpg")
-    assert distance(pixels(str(tmp_path / "200mp.jpg"), transform()), 90) < 1
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [(12_000, 9_000), (16_320, 12_240)])
+def test_phone_sized_photos(tmp_path, size):
+    photo, tags = Image.new("L", size, 90), Image.Exif()
+    photo.paste(200, (0, 0, size[0] // 2, size[1]))
+    tags[0x0112] = 6  # The left side is the top.
+    photo.save(tmp_path / "large.jpg", exif=tags)
+    found = pixels(str(tmp_path / "large.jpg"), transform())
+    assert distance(found[:28], 200) + distance(found[36:], 90) < 1
+
+
+def test_slivers():
     for resize in ("crop", "pad"):
         assert pixels(Image.new("RGB", (60_000, 1)), transform(resize)).shape == (64, 64, 3)
 
