@@ -37,7 +37,7 @@ from cautious.sources.detect import read_source
 
 REHEARSAL = "--rehearse" in sys.argv
 DEVICE = torch.device("cpu" if REHEARSAL else "cuda")
-CLASSES, PER_CLASS, QUERIES, IMAGES = (4, 100, 64, 4) if REHEARSAL else (1000, 1281, 50_000, 24_576)
+CLASSES, PER_CLASS, QUERIES, IMAGES = (4, 100, 64, 2) if REHEARSAL else (1000, 1281, 50_000, 24_576)
 DISTINCT = min(IMAGES, 512)  # The other images are links to these.
 BANDWIDTH = 0.13
 DEADLINE = time.monotonic() + 480  # No step starts later.
@@ -188,7 +188,7 @@ def extraction_by(choice):
             shutil.copytree(photos / "photos", photos / str(copy), copy_function=os.link)
 
         def stock(batch):
-            with torch.autocast(DEVICE.type):
+            with torch.autocast(DEVICE.type, enabled=not REHEARSAL):
                 return network(batch.to(DEVICE, non_blocking=True))
 
         times = race(

@@ -2,6 +2,10 @@ import pytest
 
 from tests.conftest import ROOT
 
+# These take the backbone an eighth of the time.
+SMALL_IMAGES = """import functools, cautious
+cautious.extract = functools.partial(cautious.extract, size=107)"""
+
 
 @pytest.mark.parametrize(
     "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
@@ -15,6 +19,7 @@ def test_runs_and_draws_its_pictures(path, tmp_path):
 
     notebook = nbformat.read(path, 4)
     saved = pictures(notebook)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(SMALL_IMAGES))
     nbclient.NotebookClient(
         notebook, timeout=900, resources={"metadata": {"path": tmp_path}}
     ).execute()

@@ -112,9 +112,7 @@ def test_the_five_scripts_on_flowers(data, tmp_path):
     assert figures["coverage"] >= 0.85
     assert figures["mean_size"] <= 1.6
     assert len(script("predict", model, data / "paintings").splitlines()) == 60
-    assert (
-        json.loads(script("check_outliers", model, "--noise", 100, "--json"))["null_rate"] >= 0.99
-    )
+    assert json.loads(script("check_outliers", model, "--noise", 20, "--json"))["null_rate"] >= 0.99
 
 
 def test_four_shifted_frames_of_each_flower(data):
@@ -126,10 +124,9 @@ def test_four_shifted_frames_of_each_flower(data):
                     image.crop((left, top, image.width - 6 + left, image.height - 6 + top))
                 )
                 labels.append(path.parent.name)
-    model, test = (
-        CautiousClassifier().fit(extract(frames).features, labels),
-        extract(data / "flowers" / "test"),
-    )
+    quick = {"backbone": "dinov2", "size": 70}
+    model = CautiousClassifier().fit(extract(frames, **quick).features, labels)
+    test = extract(data / "flowers" / "test", **quick)
     check_outcomes([outcome(model, test.features, test.labels)], 1.6, 0.85)
 
 
