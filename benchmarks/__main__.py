@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks.timing import machine
+from benchmarks.timing import BFLOAT16, machine
 
 NAMES = (
     "quality",
@@ -20,6 +20,7 @@ NAMES = (
     "scaling",
     "imagenet",
 )
+BY_CPU = ("scoring", "extraction")  # These have a table for each kind of CPU.
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 
 for name in sys.argv[1:] or NAMES:
@@ -27,7 +28,8 @@ for name in sys.argv[1:] or NAMES:
         sys.exit(f"there is no benchmark {name!r}; choose from {', '.join(NAMES)}.")
     result = import_module(f"benchmarks.{name}").run()
     print(f"## {name}\n\n{result}\n", flush=True)
-    before, start, rest = PAGE.read_text(encoding="utf-8").partition(f"<!-- {name} -->\n")
-    end = f"<!-- /{name} -->"
+    marker = f"{name} in float32" if name in BY_CPU and not BFLOAT16 else name
+    before, start, rest = PAGE.read_text(encoding="utf-8").partition(f"<!-- {marker} -->\n")
+    end = f"<!-- /{marker} -->"
     section = f"{result}\n\n`python -m benchmarks {name}` on {machine()}.\n"
     PAGE.write_text(before + start + section + rest[rest.index(end) :], encoding="utf-8")

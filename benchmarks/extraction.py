@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.data import DATA, coverage
 from benchmarks.loops import stock_loop, write_jpegs
-from benchmarks.timing import race
+from benchmarks.timing import BFLOAT16, race
 from cautious import CautiousClassifier, extract
 from cautious._base.text import markdown_table
 from cautious.features.encoder import BackboneChoice, Encoder
@@ -20,7 +20,7 @@ from cautious.features.spec import DEFAULT_BACKBONE
 from cautious.features.store import write_store
 from cautious.sources.detect import read_source
 
-PHOTOS = {"500 × 375": ((500, 375), 320), "4,032 × 3,024": ((4032, 3024), 48)}
+PHOTOS = {"500 × 375": ((500, 375), 160), "4,032 × 3,024": ((4032, 3024), 32)}
 BACKBONES = {"Inception-v3": (DEFAULT_BACKBONE, PHOTOS), "DINOv2": ("dinov2", ["500 × 375"])}
 
 
@@ -95,4 +95,4 @@ def faithfulness():
 
 def run():
     with tempfile.TemporaryDirectory() as folder:
-        return f"{speed(Path(folder))}\n\n{faithfulness()}"
+        return speed(Path(folder)) + (f"\n\n{faithfulness()}" if BFLOAT16 else "")

@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_info
 
 from benchmarks import peers
 from benchmarks.data import Synthetic
-from benchmarks.timing import race
+from benchmarks.timing import BFLOAT16, race
 from cautious import CautiousClassifier
 from cautious._base.text import markdown_table
 from cautious.density.rows import unit_length
@@ -34,6 +34,8 @@ def run():
         "torch, blocked float32": lambda: float32(unit),
         "FAISS, flat search alone": lambda: flat(unit.numpy()),
     }
+    if not BFLOAT16:
+        del contenders["torch, blocked bfloat16"]
     truth = peers.torch_blocks(rows, 100, h, torch.float64, 2048)(unit).numpy()
     errors = {
         name: f"{np.abs(np.asarray(work()) - truth).mean():.4f}"

@@ -10,11 +10,16 @@ from typing import NamedTuple
 
 import torch
 
+from cautious._base.devices import CPU, fast_bfloat16
+
+BFLOAT16 = fast_bfloat16(CPU)  # Elsewhere it is emulated, and far too slow to be worth timing.
+
 
 def machine():
     cpu = torch.cpu.get_capabilities()
     extras = [name for name in ("avx512_vnni", "avx512_bf16", "amx_int8") if cpu.get(name)]
-    parts = [f"{cpu['num_logical_cores']} cores of an {cpu['cpu_name']} ({', '.join(extras)})"]
+    kind = ", ".join(extras) or torch.backends.cpu.get_cpu_capability().lower()
+    parts = [f"{cpu['num_logical_cores']} cores of an {cpu['cpu_name']} ({kind})"]
     if torch.cuda.is_available():
         parts.append(torch.cuda.get_device_name())
     return ", ".join([*parts, f"torch {torch.__version__.partition('+')[0]}"])

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -13,6 +14,10 @@ from tests.support import write_photos
 
 ROOT = Path(__file__).parents[1]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk all that torch and the tests have imported.
 
 
 @pytest.fixture(autouse=True)

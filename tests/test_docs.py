@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from cautious.features import weights
+from cautious.features import encoder, weights
 from tests.conftest import ROOT
 from tests.serve.running import serving
 
@@ -24,6 +24,7 @@ def test_examples(page, photos, cli, tmp_path, monkeypatch):
     if page.stem != "service":  # Its server is another process, and loads the real backbone.
         create = weights.create_network
         monkeypatch.setattr(weights, "create_network", lambda *_: create("resnet18.a1_in1k", None))
+    monkeypatch.setattr(encoder, "_usual_size", lambda _: 56)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(shutil.copytree(photos, tmp_path / "photos") / "test" / "red", "photos/new")
     names, address = {}, USUAL

@@ -2,9 +2,9 @@ import pytest
 
 from tests.conftest import ROOT
 
-# These take the backbone an eighth of the time.
+# These take the backbone a small part of the time.
 SMALL_IMAGES = """import functools, cautious
-cautious.extract = functools.partial(cautious.extract, size=107)"""
+cautious.extract = functools.partial(cautious.extract, size=75)"""
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import cache
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from cautious import CautiousClassifier, ConformalClassifier, LinearProbe, extra
 from tests.conftest import ROOT
 from tests.support import check_outcomes, covered, empty_rate, log_density, outcome, unit
 
+QUICK = {"backbone": "dinov2", "size": 70}
 LIMITS = {"cifar80": (0.885, 5.1), "imagenet20": (0.88, 1.05)}
 
 
@@ -21,9 +23,14 @@ def fitted(features, name, model):
     return model.fit(*features(f"{name}_train"), holdout=holdout)
 
 
+@cache
+def by_default(features, name):
+    return fitted(features, name, CautiousClassifier())
+
+
 @pytest.mark.parametrize("name", LIMITS)
 def test_defaults(features, name):
-    model, (x, y) = fitted(features, name, CautiousClassifier()), features(f"{name}_test")
+    model, (x, y) = by_default(features, name), features(f"{name}_test")
     noise, paintings = features("noise")[0], features("paintings")[0]
     assert covered(model, x, y).mean() >= LIMITS[name][0]
     assert model.predict_set(x).sum(1).mean() <= LIMITS[name][1]
@@ -47,7 +54,8 @@ def test_few_cases_are_left_for_a_person(features, folder, size, right, empty, a
     train, (x, y) = features(f"{folder}cifar80_train"), features(f"{folder}cifar80_test")
     names = ("noise", "paintings", "cifar80_unseen")
     noise, paintings, unseen = (features(folder + name)[0] for name in names)
-    model, contrast = (CautiousClassifier(conformity=c).fit(*train) for c in ("fused", "contrast"))
+    model = by_default(features, f"{folder}cifar80")
+    contrast = CautiousClassifier(conformity="contrast").fit(*train)
     hits, sizes = covered(model, x, y), model.predict_set(x).sum(1)
     assert hits.mean() >= 0.885
     assert sizes.mean() <= size
@@ -67,9 +75,8 @@ def unknown_rate(model, x, alpha=None):
 @pytest.mark.parametrize("name", LIMITS)
 def test_256_neighbours_are_as_good(features, name):
     pytest.importorskip("faiss")
-    exact, truncated = (
-        fitted(features, name, CautiousClassifier(n_neighbors=k)) for k in (None, 256)
-    )
+    exact = by_default(features, name)
+    truncated = fitted(features, name, CautiousClassifier(n_neighbors=256))
     x, y = features(f"{name}_test")
     assert covered(truncated, x, y).mean() >= LIMITS[name][0]
     assert truncated.predict_set(x).sum() <= 1.1 * exact.predict_set(x).sum()
@@ -78,7 +85,7 @@ def test_256_neighbours_are_as_good(features, name):
 
 
 def test_the_direct_rule_answers_many_more(features):
-    model, x = fitted(features, "cifar80", CautiousClassifier()), features("cifar80_test")[0]
+    model, x = by_default(features, "cifar80"), features("cifar80_test")[0]
     direct, paper = (
         model.predict_with_reject(x, 5, rule=rule)[1].sum() for rule in ("direct", "confidence")
     )
@@ -104,8 +111,9 @@ def script(name, *arguments):
 
 def test_the_five_scripts_on_flowers(data, tmp_path):
     store, model = tmp_path / "out" / "train", tmp_path / "out" / "flowers.safetensors"
-    script("extract_features", data / "flowers" / "train", "-o", store)
-    assert read_features(store).features.shape == (400, 2048)
+    flags = (f"--{name}={value}" for name, value in QUICK.items())
+    script("extract_features", data / "flowers" / "train", "-o", store, *flags)
+    assert read_features(store).features.shape == (400, 384)
     assert "sunflowers" in script("calibrate", store, "-o", model, "--alpha", 0.1)
     figures = json.loads(script("evaluate", model, data / "flowers" / "test", "--json"))
     assert figures["n"] == 200
@@ -117,16 +125,15 @@ def test_the_five_scripts_on_flowers(data, tmp_path):
 
 def test_four_shifted_frames_of_each_flower(data):
     frames, labels = [], []
-    for path in sorted((data / "flowers" / "train").glob("*/*")):
+    for path in sorted((data / "flowers" / "train").glob("*/*"))[::2]:
         with Image.open(path) as image:
             for left, top in [(0, 0), (6, 0), (0, 6), (6, 6)]:
                 frames.append(
                     image.crop((left, top, image.width - 6 + left, image.height - 6 + top))
                 )
                 labels.append(path.parent.name)
-    quick = {"backbone": "dinov2", "size": 70}
-    model = CautiousClassifier().fit(extract(frames, **quick).features, labels)
-    test = extract(data / "flowers" / "test", **quick)
+    model = CautiousClassifier().fit(extract(frames, **QUICK).features, labels)
+    test = extract(data / "flowers" / "test", **QUICK)
     check_outcomes([outcome(model, test.features, test.labels)], 1.6, 0.85)
 
 

@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from cautious._base.errors import CautiousError, cause
-from cautious.features.mending import grey_bytes, jpeg_endings, open_jpeg, png_without_extras
+from cautious.features import mending
 from cautious.features.spec import Transform
 from cautious.sources.source import Location, Member
 
@@ -98,10 +98,12 @@ def _decode(file: IO[bytes], side: int) -> Image.Image:
 
     if start.startswith(b"\xff\xd8"):
         try:
-            return _loaded(open_jpeg, file, side)
+            return _loaded(mending.open_jpeg, file, side)
         except OSError:
             with suppress(OSError, SyntaxError):
-                one, other = (_loaded(open_jpeg, end, side) for end in jpeg_endings(whole()))
+                one, other = (
+                    _loaded(mending.open_jpeg, end, side) for end in mending.jpeg_endings(whole())
+                )
                 if one.tobytes() == other.tobytes():
                     return one
             raise
@@ -113,7 +115,7 @@ def _decode(file: IO[bytes], side: int) -> Image.Image:
     except ValueError as error:
         if not start.startswith(b"\x89PNG") or isinstance(error, CautiousError):
             raise
-        return _loaded(usual, png_without_extras(whole()), side)
+        return _loaded(usual, mending.png_without_extras(whole()), side)
 
 
 def _loaded(decoder: Callable[[IO[bytes]], Image.Image], file: IO[bytes], side: int) -> Image.Image:
@@ -123,7 +125,13 @@ def _loaded(decoder: Callable[[IO[bytes]], Image.Image], file: IO[bytes], side: 
     if image.width * image.height > limit:
         raise CautiousError(f"{image.width} × {image.height} pixels is over the limit of {limit:,}")
     image.draft(None, (side, side))
+    tiles = mending.lower_byte_tiles(image)
     image.load()
+    if tiles and mending.lacks_upper_bits(image):
+        file.seek(0)
+        lower: Any = decoder(file)
+        lower.tile = tiles
+        mending.add_lower_bytes(image, lower)
     return image
 
 
@@ -139,7 +147,7 @@ def _heif_decoder() -> Callable[[IO[bytes]], Image.Image]:
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        image = grey_bytes(image)
+        image = mending.grey_bytes(image)
     if image.has_transparency_data:  # Hidden pixels can hold any colour.
         image = Image.alpha_composite(
             Image.new("RGBA", image.size, _BACKGROUND), image.convert("RGBA")

@@ -87,6 +87,28 @@ def test_grey_is_scaled_not_clipped(tmp_path, name, dtype, scale):
     assert distance(read(tmp_path / name)[..., 1], grey) == 0
 
 
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("channels", [3, 4])
+@pytest.mark.parametrize(
+    "options", [None, {}, {"byteorder": ">"}, {"compression": "zlib"}, {"rowsperstrip": 5}]
+)
+def test_colour_in_16_bits_keeps_its_levels(tmp_path, bits, channels, options):
+    colours = np.random.default_rng(0).integers(256, size=(24, 32, 3))
+    values = np.full((24, 32, channels), 65_535, dtype=np.uint16)
+    values[..., :3] = (colours * (2**bits - 1) / 255).round()
+    if options is None:
+        writer = pytest.importorskip("png").Writer(
+            32, 24, greyscale=False, alpha=channels == 4, bitdepth=16
+        )
+        with open(tmp_path / "a", "wb") as file:
+            writer.write(file, values.reshape(24, -1).tolist())
+    else:
+        pytest.importorskip("tifffile").imwrite(
+            tmp_path / "a", values, photometric="rgb", **options
+        )
+    assert distance(read(tmp_path / "a"), colours) == 0
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("size", [(12_000, 9_000), (16_320, 12_240)])
 def test_phone_sized_photos(tmp_path, size):

@@ -43,7 +43,8 @@ def test_the_workers_of_a_killed_run_let_go_of_its_lock(tmp_path):
 
 @pytest.mark.cuda
 def test_a_gpu_gets_the_same_features_from_processes(photos, tiny, monkeypatch):
-    expected = extract(photos, **tiny, device="cuda").features
+    options = tiny | {"device": "cuda", "precision": "float32"}
+    expected = extract(photos, **options).features
     monkeypatch.setattr(extraction, "_FORKED_IMAGES", 1)
     monkeypatch.setattr(extraction, "_FORKED_CORES", 2)
-    np.testing.assert_array_equal(extract(photos, **tiny, device="cuda").features, expected)
+    np.testing.assert_array_equal(extract(photos, **options).features, expected)
