@@ -20,7 +20,7 @@ NAMES = (
     "scaling",
     "imagenet",
 )
-BY_CPU = ("scoring", "extraction")  # These have a table for each kind of CPU.
+BY_CPU = ("scoring", "extraction", "service")  # These have a table for each kind of CPU.
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 
 for name in sys.argv[1:] or NAMES:

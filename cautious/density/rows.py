@@ -153,11 +153,12 @@ def products(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     if left.dtype != torch.int8:
         return torch.mm(left.double(), right.double().T, out=out)
     # With one column, `_int_mm` misreads the strides and returns wrong numbers.
-    if left.device.type == "cpu" and left.shape[1] > 1 and cpu_has("avx512_vnni"):
+    possible = left.device.type == "cpu" and left.shape[1] > 1
+    # Without VNNI it is a plain loop, which wins only for one row. On CUDA it refuses most shapes.
+    if possible and (min(len(left), len(right)) == 1 or cpu_has("avx512_vnni")):
         return torch._int_mm(left, right.T, out=out)
-    # Without VNNI, `_int_mm` is a plain loop, and on CUDA it refuses most shapes.
     total = left.new_empty(len(left), len(right), dtype=torch.int32) if out is None else out
-    # Converting a tile at a time keeps the floats in the cache: ten times as fast for one query.
+    # Converting a tile at a time keeps the floats in the cache, which few queries need.
     step = _TILE_VALUES * (64 if left.is_cuda else 1) // min(left.shape[1], _FLOAT32_COLUMNS)
     for columns, down in product(blocks(left.shape[1], _FLOAT32_COLUMNS), blocks(len(left), step)):
         floats = left[down, columns].float()

@@ -80,7 +80,7 @@ def test_a_row_scores_the_same_in_any_batch(columns, bandwidth, device, threads)
 
 
 @pytest.mark.parametrize("vnni", [True, False])
-@pytest.mark.parametrize("shape", [(1, 5, 1), (5, 1, 2), (17, 9, 100), (4, 3, 5000)])
+@pytest.mark.parametrize("shape", [(1, 5, 1), (5, 1, 2), (1, 6, 5000), (17, 9, 100), (4, 3, 5000)])
 def test_products_are_exact(shape, vnni, monkeypatch, device):
     if not vnni:
         monkeypatch.setattr(rows_module, "cpu_has", lambda *_: False)
