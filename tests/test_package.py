@@ -23,10 +23,7 @@ def test_a_wheel_runs_the_demo_outside_the_checkout(tmp_path):
         [*install, "--target", tmp_path / "site", source], check=True, capture_output=True
     )
     shutil.rmtree(source)
-    code = (
-        "import cautious.cli as cli, cautious.jobs.demo as job; print(cli.__file__); "
-        "job.TRAIN, job._TEST, job._NOISE = 160, 60, 10; cli.run('demo')"
-    )
+    code = "import cautious.cli as cli; print(cli.__file__); cli.run('demo')"
     result = subprocess.run(
         [sys.executable, "-c", code],
         cwd=tmp_path / "site",
@@ -36,8 +33,8 @@ def test_a_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     )
     assert result.stdout.startswith(str(tmp_path / "site"))
     rows = {line.split()[0]: line.split() for line in result.stdout.splitlines() if line}
-    assert float(rows["new"][3].rstrip("%")) > 75
-    assert float(rows["new"][4]) < 3
+    assert float(rows["new"][3].rstrip("%")) > 85
+    assert float(rows["new"][4]) < 1.6
     assert rows["noise"][-1] == rows["photographs"][-1] == "100.0%"
     assert (tmp_path / "site" / result.stderr.split()[-1]).stat().st_size > 100_000
 

@@ -14,7 +14,6 @@ from cautious import CautiousClassifier, ConformalClassifier, LinearProbe, extra
 from tests.conftest import ROOT
 from tests.support import check_outcomes, covered, empty_rate, log_density, outcome, unit
 
-QUICK = {"backbone": "dinov2", "size": 70}
 LIMITS = {"cifar80": (0.885, 5.1), "imagenet20": (0.88, 1.05)}
 
 
@@ -111,29 +110,32 @@ def script(name, *arguments):
 
 def test_the_five_scripts_on_flowers(data, tmp_path):
     store, model = tmp_path / "out" / "train", tmp_path / "out" / "flowers.safetensors"
-    flags = (f"--{name}={value}" for name, value in QUICK.items())
-    script("extract_features", data / "flowers" / "train", "-o", store, *flags)
-    assert read_features(store).features.shape == (400, 384)
+    script("extract_features", data / "flowers" / "train", "-o", store)
+    assert read_features(store).features.shape == (400, 2048)
     assert "sunflowers" in script("calibrate", store, "-o", model, "--alpha", 0.1)
     figures = json.loads(script("evaluate", model, data / "flowers" / "test", "--json"))
     assert figures["n"] == 200
     assert figures["coverage"] >= 0.85
     assert figures["mean_size"] <= 1.6
     assert len(script("predict", model, data / "paintings").splitlines()) == 60
-    assert json.loads(script("check_outliers", model, "--noise", 20, "--json"))["null_rate"] >= 0.99
+    assert (
+        json.loads(script("check_outliers", model, "--noise", 100, "--json"))["null_rate"] >= 0.99
+    )
 
 
 def test_four_shifted_frames_of_each_flower(data):
     frames, labels = [], []
-    for path in sorted((data / "flowers" / "train").glob("*/*"))[::2]:
+    for path in sorted((data / "flowers" / "train").glob("*/*")):
         with Image.open(path) as image:
             for left, top in [(0, 0), (6, 0), (0, 6), (6, 6)]:
                 frames.append(
                     image.crop((left, top, image.width - 6 + left, image.height - 6 + top))
                 )
                 labels.append(path.parent.name)
-    model = CautiousClassifier().fit(extract(frames, **QUICK).features, labels)
-    test = extract(data / "flowers" / "test", **QUICK)
+    model, test = (
+        CautiousClassifier().fit(extract(frames).features, labels),
+        extract(data / "flowers" / "test"),
+    )
     check_outcomes([outcome(model, test.features, test.labels)], 1.6, 0.85)
 
 

@@ -24,7 +24,7 @@ def test_is_the_larger_of_the_neighbours_sum_and_jensens_bound(device):
 
 def test_is_a_lower_bound_that_a_batch_does_not_change(device):
     blobs = Blobs(classes=6, columns=160)
-    (x, y), queries = blobs.draw(1400), blobs.draw(20)[0]
+    (x, y), queries = blobs.draw(2000), blobs.draw(20)[0]
     model = CautiousClassifier(n_neighbors=32, bandwidth=0.2, device=device).fit(x, y)
     truncated = model.log_density(queries)
     exact = CautiousClassifier(bandwidth=0.2, device=device).fit(x, y).log_density(queries)
@@ -37,7 +37,7 @@ def test_is_a_lower_bound_that_a_batch_does_not_change(device):
 @pytest.mark.parametrize("frames", [1, 30])
 def test_covers_at_16_neighbours_and_19_rows(frames):
     results = []
-    for seed in range(60 // min(frames, 6)):
+    for seed in range(60 // min(frames, 3)):
         blobs = Blobs(seed, classes=6)
         model = CautiousClassifier(n_neighbors=16).fit(*blobs.frames(*blobs.draw(19), frames, 0.01))
         assert np.isfinite(model.thresholds_).all()

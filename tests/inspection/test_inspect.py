@@ -40,7 +40,7 @@ def test_far_classes_do_not_blur_near_ones():
 )
 def test_wrong_labels_among_photos(features, name, least):
     (x, y), results = features(name), []
-    for rng in map(np.random.default_rng, range(1 if len(y) > 1000 else 3)):
+    for rng in map(np.random.default_rng, range(3)):
         labels, wrong = changed(rng, y)
         results.append(average_precision_score(wrong, find_label_errors(x, labels)))
     assert np.mean(results) >= least
