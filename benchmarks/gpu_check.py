@@ -69,9 +69,8 @@ def problem():
 
     rows = draw(torch.arange(CLASSES * PER_CLASS, device=DEVICE) // PER_CLASS)
     space = Space.around(rows[::97].float(), normalize=True)
-    density = KernelDensity(
-        space, space.encode(rows), torch.arange(len(rows)), np.full(CLASSES, PER_CLASS), BANDWIDTH
-    )
+    ids, counts = torch.arange(len(rows)), np.full(CLASSES, PER_CLASS)
+    density = KernelDensity(space, space.encode(rows), ids, counts, BANDWIDTH, counts == 0)
     return density, rows, draw(torch.arange(QUERIES, device=DEVICE) % CLASSES)
 
 
@@ -146,7 +145,7 @@ def tiles():
     """Other tile shapes for the Triton kernel, on one batch."""
     import triton
 
-    from cautious.density import fused
+    from cautious.density import triton_kernel
 
     density, _, queries = problem()
     batch, rows = density.space.encode(queries[: density.batch_size]), []
@@ -154,7 +153,7 @@ def tiles():
         [(128, 128, 4), (128, 128, 8), (256, 128, 8), (128, 256, 8)], (3, 4)
     ):
         shape = {"BLOCK_QUERIES": m, "BLOCK_ROWS": n, "num_warps": warps, "num_stages": stages}
-        with patch.dict(fused.LARGE, shape), patch.dict(fused.SMALL, shape):
+        with patch.dict(triton_kernel.LARGE, shape), patch.dict(triton_kernel.SMALL, shape):
             try:
                 taken = f"{1000 * race({0: lambda: density.log_density(batch)}, 2)[0]:.1f}"
             except triton.OutOfResources:

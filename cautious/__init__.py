@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cautious._base.errors import CautiousError, CautiousWarning
     from cautious.conformal.rejection import Budget, singleton_error
-    from cautious.estimators.kde import CautiousClassifier
+    from cautious.estimators.classifier import CautiousClassifier
     from cautious.estimators.loading import load
     from cautious.estimators.wrapper import ConformalClassifier
     from cautious.evaluation.metrics import evaluate
@@ -39,7 +39,7 @@ __all__ = [
 # Names are imported on first use, so that `cautious --help` does not wait for torch.
 _HOMES = {
     "Budget": "conformal.rejection",
-    "CautiousClassifier": "estimators.kde",
+    "CautiousClassifier": "estimators.classifier",
     "CautiousError": "_base.errors",
     "CautiousWarning": "_base.errors",
     "ConformalClassifier": "estimators.wrapper",

@@ -16,6 +16,35 @@ ROOT = Path(__file__).parents[1]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--broken", action="store_true", help="Break every promise, and expect failure"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items if config.getoption("--broken") else ():
+        item.add_marker(pytest.mark.xfail(strict=True, raises=AssertionError))
+
+
+@pytest.fixture(autouse=True)
+def _broken_on_purpose(request, monkeypatch):
+    """Sets then miss three times as often as promised, and budgets are spent three times over."""
+    if not request.config.getoption("--broken"):
+        return
+    from cautious.conformal import cutoffs, ranks
+
+    at_scores, p_values = ranks.Ranks._p_at_scores.func, ranks.Ranks.p_values
+    place = cutoffs.ErrorCurve.place
+    monkeypatch.setattr(ranks.Ranks, "_p_at_scores", property(lambda self: at_scores(self) / 3))
+    monkeypatch.setattr(ranks.Ranks, "p_values", lambda *given: p_values(*given) / 3)
+    monkeypatch.setattr(
+        cutoffs.ErrorCurve,
+        "place",
+        lambda self, rate, *rest: place(self, min(3 * rate, 0.99), *rest),
+    )
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or every full collection would walk all that torch and the tests have imported.
 

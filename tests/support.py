@@ -56,17 +56,23 @@ def covered(model, x, y, alpha=None):
 
 
 def outcome(model, x, y):
-    """Coverage and the mean set size: a set with every label would cover too."""
-    sets = model.predict_set(x)
-    return sets[np.arange(len(y)), np.searchsorted(model.classes_, y)].mean(), sets.sum(1).mean()
+    """Coverage; the mean set size, since a set with every label would cover too; and how far the
+    coverage of such a model scatters on so many inputs.
+    """
+    sets, truth = np.asarray(model.predict_set(x)), np.searchsorted(model.classes_, y)
+    shares, units = np.bincount(truth) / len(y), model.snapshot().strata().units.clip(9)
+    # With one threshold for all, every class errs the same way.
+    rows = 1 / (shares**2 / units[: len(shares)]).sum() if model.per_class else units[0]
+    return sets[np.arange(len(y)), truth].mean(), sets.sum(1).mean(), scatter(0.9, rows, len(y))
 
 
-def check_outcomes(outcomes, largest, coverage=0.9):
-    """Over repeats, or for one with a `coverage` that allows for its sampling error."""
-    coverages, sizes = np.transpose(outcomes)
-    assert coverages[0] >= coverage if len(outcomes) == 1 else at_least(coverages, coverage), (
-        coverages.mean()
-    )
+def check_outcomes(outcomes, largest, coverage=None):
+    """Over repeats at α = 0.1, or for one with a `coverage` that allows for its sampling error."""
+    coverages, sizes, *variances = np.transpose(outcomes)
+    if coverage is None:
+        assert at_least(coverages, 0.9, variances[0].mean()), coverages.mean()
+    else:
+        assert coverages.mean() >= coverage
     assert sizes.mean() <= largest, sizes.mean()
 
 
@@ -74,11 +80,19 @@ def empty_rate(model, x, alpha=None):
     return (~model.predict_set(x, alpha).any(1)).mean()
 
 
-def within_error(values, target, sign):
-    """Whether the mean over repeats is on the right side of `target`, less 3.5 standard errors."""
-    values = np.asarray(values, dtype=float)
-    error = values.std(0, ddof=1) / len(values) ** 0.5
-    return bool(np.all(sign * (values.mean(0) - target) >= -3.5 * error))
+def scatter(share, rows, inputs):
+    """The variance of a promised `share` among so many `inputs`, if so many `rows` set the bar."""
+    return share * (1 - share) * (1 / (rows + 2) + 1 / inputs)
+
+
+def within_error(values, promise, variance, sign):
+    """Whether the mean over repeats is on the right side of `promise`, less 3 standard errors.
+
+    The `variance` of one repeat follows from the promise, and never from the `values`, whose
+    spread grows when the code is wrong.
+    """
+    error = (variance / len(values)) ** 0.5
+    return bool(np.all(sign * (np.mean(values, axis=0) - promise) >= -3 * error))
 
 
 at_least, at_most = partial(within_error, sign=1), partial(within_error, sign=-1)
@@ -95,3 +109,9 @@ def write_photos(folder, count, seed=0, colours=COLOURS):
         for index in range(count):
             picture(colour, [seed, number, index]).save(folder / name / f"{index:03}.png")
     return folder
+
+
+def training_counts(model):
+    """Of each class, with the strays that its density is without."""
+    corpus = model.model_.corpus
+    return corpus.counts(corpus.trains).tolist()

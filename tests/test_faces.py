@@ -20,7 +20,7 @@ from cautious import (
 from cautious.features.training import Schedule, train_backbone
 from cautious.sources.detect import read_source
 from tests.conftest import ROOT
-from tests.support import picture
+from tests.support import picture, training_counts
 
 COUNT = 200
 MALE = np.arange(COUNT) % 2 == 0
@@ -186,7 +186,7 @@ def test_thresholds_never_come_from_images_the_backbone_was_trained_on(photos, t
     )
     moved = shutil.copytree(photos / "train", tmp_path / "moved")
     cli("calibrate", moved, "-o", model, "--backbone", backbone, "--pooled", "--near-copies", 0)
-    assert load(model).model_.density.counts.tolist() == [28] * 3
+    assert training_counts(load(model)) == [28] * 3
     assert (
         cli("evaluate", model, moved, "--json").json["n"] + len(load(model).model_.calibration.rows)
         == 36

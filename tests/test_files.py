@@ -62,7 +62,7 @@ def test_a_version_1_model_can_be_saved_again_and_changed(name, tmp_path):
     model = load(tmp_path / "model")
     np.testing.assert_array_equal(model.predict_p(x, smooth=True), old.predict_p(x, smooth=True))
     model.remove_class(model.classes_[0]).save(tmp_path / "model")
-    assert load(tmp_path / "model").model_.kin.complete
+    assert load(tmp_path / "model").model_.held.without is not None
     np.testing.assert_allclose(model.log_density(x)[3:6, 0], old.log_density(x)[3:6, 1], atol=0.05)
     assert model.predict_set(x[3:]).any()
 
@@ -128,13 +128,14 @@ def mutations(contents, tensors):
         "v1/store/index",
         *(f"v{version}/{name}" for version in (1, 2) for name in ("kde", "truncated", "probe")),
         "v3/kde",
+        "v4/strays",
     ],
 )
 @pytest.mark.filterwarnings("ignore")
 def test_inconsistent_files_with_a_valid_checksum_never_crash(name, tmp_path):
     shutil.copytree(SAVED, tmp_path, dirs_exist_ok=True)
     kind, path = "feature index" if "store" in name else "model", tmp_path / f"{name}.safetensors"
-    with tensor_file.reading(SAVED / f"{name}.safetensors", kind, 3, "") as original:
+    with tensor_file.reading(SAVED / f"{name}.safetensors", kind, 4, "") as original:
         cases = list(mutations(*original))
     x = np.asarray(read_features(V1 / "store").features)
     for contents, tensors in cases:
@@ -193,3 +194,18 @@ def test_labels_keep_their_type(labels, tmp_path):
     loaded = load(tmp_path / "model")
     assert (loaded.classes_.dtype, loaded.alpha) == (model.classes_.dtype, model.alpha)
     np.testing.assert_array_equal(loaded.predict_set(x), model.predict_set(x))
+
+
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("name", ["kde", "grouped"])
+@pytest.mark.filterwarnings("ignore::cautious.CautiousWarning")
+def test_a_model_of_any_version_keeps_its_rows_through_every_change(version, name, tmp_path):
+    model = load(SAVED / f"v{version}" / f"{name}.safetensors")
+    corpus = model.model_.corpus
+    rows, labels, aside = corpus.x[:], corpus.labels, not model.model_.leaves_one_out
+    new = rows[:12] + rows.std() * np.random.default_rng(0).normal(size=rows[:12].shape)
+    held, groups = {"holdout": new[6:], "holdout_groups": [""] * 6} if aside else {}, [""] * 6
+    model.add_class("new", new[:6], groups, **held).remove_class("new")
+    model.update(new[:6], labels[:6], groups).save(tmp_path / "model")
+    assert load(tmp_path / "model").seen(rows, labels).all()
+    assert len(model.model_.corpus) == len(corpus) + 6

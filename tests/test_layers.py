@@ -11,8 +11,10 @@ SOURCE = ROOT / "cautious"
 
 def imports():
     modules = {
-        ".".join(path.relative_to(SOURCE).with_suffix("").parts): path
-        for path in SOURCE.glob("*/*.py")
+        ".".join(path.relative_to(SOURCE).with_suffix("").parts).replace(
+            "file.__init__", "file"
+        ): path
+        for path in SOURCE.glob("*/**/*.py")
     }
     found = {}
     for name, path in modules.items():
@@ -27,7 +29,7 @@ def imports():
             for alias in node.names
             for end in ("", f".{alias.name}")
         }
-        found[name] = {other for other in modules if f"cautious.{other}" in names}
+        found[name] = {other for other in modules if f"cautious.{other}" in names} - {name}
     return found
 
 

@@ -27,6 +27,7 @@ def by_default(features, name):
     return fitted(features, name, CautiousClassifier())
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("name", LIMITS)
 def test_defaults(features, name):
     model, (x, y) = by_default(features, name), features(f"{name}_test")
@@ -45,6 +46,7 @@ def test_defaults(features, name):
     assert not model.predict_with_reject(np.concatenate([clean[:200], noise]), 5)[1][200:].any()
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize(
     ("folder", "size", "right", "empty", "auroc"),
     [("", 5.1, 0.25, 0.95, 0.66), ("dinov2/", 1.4, 0.67, 0.8, 0.86)],
@@ -71,6 +73,7 @@ def unknown_rate(model, x, alpha=None):
     return np.mean([row.decision == "unknown" for row in model.decide(x, alpha)])
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("name", LIMITS)
 def test_256_neighbours_are_as_good(features, name):
     pytest.importorskip("faiss")
@@ -91,6 +94,7 @@ def test_the_direct_rule_answers_many_more(features):
     assert direct >= max(150, 4 * paper)
 
 
+@pytest.mark.promise
 def test_the_gated_probe(features):
     model, (x, y) = (
         fitted(features, "cifar80", ConformalClassifier(LinearProbe(), gate=True)),
@@ -123,6 +127,7 @@ def test_the_five_scripts_on_flowers(data, tmp_path):
     )
 
 
+@pytest.mark.promise
 def test_four_shifted_frames_of_each_flower(data):
     frames, labels = [], []
     for path in sorted((data / "flowers" / "train").glob("*/*")):

@@ -1,8 +1,9 @@
 """Reading rows from arrays, tensors and stores, without copying the whole of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -121,6 +122,19 @@ def in_order(batches: Iterable[tuple[np.ndarray, Iterable[Tensor]]], total: int)
     return [result[order] for result in results]
 
 
+def rebatched(
+    parts: Iterator[tuple[np.ndarray, Tensor]], size: int
+) -> Iterator[tuple[np.ndarray, Tensor]]:
+    """The same rows' numbers and values, `size` at a time."""
+    index, values = next(parts)
+    for more in chain(parts, [None]):
+        if more is not None:
+            index, values = np.concatenate([index, more[0]]), torch.cat([values, more[1]])
+        while len(index) >= (1 if more is None else size):
+            yield index[:size], values[:size]
+            index, values = index[size:], values[size:]
+
+
 def by_class(classes: np.ndarray, n_classes: int = 0) -> list[np.ndarray]:
     """For each class number, the positions in `classes` that hold it, in order."""
     ends = np.bincount(classes, minlength=n_classes).cumsum()
@@ -170,6 +184,22 @@ class Columns:
         places = where.nonzero()[:, 0]
         pairs = zip(self.tensors().values(), new.tensors().values(), strict=True)
         return type(self)(*(old.index_copy(0, places, part) for old, part in pairs))
+
+    def put(self, index: Index, new: Self) -> None:
+        """In place."""
+        for old, part in zip(self.tensors().values(), new.tensors().values(), strict=True):
+            if isinstance(index, slice):
+                old[index] = part
+            else:
+                old.index_copy_(0, to_tensor(index).to(old.device), part)
+
+    def compacted(self, kept: np.ndarray) -> Self:
+        """The rows where (n,) bool says so. They move up in place, which spares a second table."""
+        places = np.flatnonzero(kept)
+        for start in range(len(places) if kept.all() else kept.argmin(), len(places), 4096):
+            moving = places[start : start + 4096]
+            self.put(slice(start, start + len(moving)), self[moving])
+        return self[: len(places)]
 
     def replace(self, **changes: Tensor) -> Self:
         return replace(self, **changes)  # type: ignore[type-var]

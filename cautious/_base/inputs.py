@@ -113,7 +113,7 @@ def read_rows(x: Any, index: slice | np.ndarray) -> Any:
 
 def some_rows(x: Any, positions: np.ndarray) -> Any:
     """As `read_rows`, but a matrix of floats is not copied."""
-    if len(positions) == count_rows(x):  # They are in order.
+    if np.array_equal(positions, np.arange(count_rows(x))):
         return x
     floats = (
         isinstance(x, Matrix)

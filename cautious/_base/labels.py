@@ -1,6 +1,7 @@
 """Labels as users give them, and their numbers."""
 
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from sklearn.utils import column_or_1d
@@ -73,3 +74,22 @@ def labels_like(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     result = classes[numbers].astype(np.result_type(classes, new) if len(new) else classes.dtype)
     result[numbers < 0] = new
     return result
+
+
+def twins(classes: np.ndarray, labels: np.ndarray) -> dict[Any, Any]:
+    """For each of `labels` that is none of `classes`, but differs from one or from another of
+    `labels` only in case or spaces: that one.
+    """
+
+    def bare(label: Any) -> str:
+        return "".join(normalize("NFKC", str(label)).casefold().split())
+
+    known, new = {bare(label): label for label in classes.tolist()}, np.unique(labels)
+    new = new[class_numbers(classes, new) < 0].tolist()
+    firsts = {label: known.setdefault(bare(label), label) for label in new}
+    return {label: first for label, first in firsts.items() if label != first}
+
+
+def about_twins(found: dict[Any, Any]) -> str:
+    pairs = listing((f"{label!r} from {twin!r}" for label, twin in found.items()), 3)
+    return f"only case or spaces tell {pairs}"

@@ -24,3 +24,8 @@ def row_log_sums(values: Tensor) -> Tensor:
         return values.logsumexp(1)
     peaks = values.amax(1).nan_to_num_(0, 0, 0)
     return row_sums((values - peaks[:, None]).exp_()).log().add_(peaks)
+
+
+def masked(values: Tensor, mask: Tensor | None, fill: float = -torch.inf) -> Tensor:
+    """With `fill` where `mask` says so, so that a sum passes those over."""
+    return values if mask is None else values.masked_fill(mask, fill)

@@ -25,8 +25,11 @@ _CONTENTS = "contents"  # The JSON lives in a tensor, because a header is limite
 _MATRICES = ("values", "directions", "totals")
 _DTYPES = dict.fromkeys(["classes", "best", "groups", "contents"], torch.int64) | {
     "pooled": torch.bool,
+    "stray": torch.bool,
     "directions": torch.int8,
 }
+Contents = dict[str, Any]
+Tensors = dict[str, Tensor]
 Table = TypeVar("Table", bound=Columns)
 
 

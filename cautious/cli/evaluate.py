@@ -38,7 +38,7 @@ def evaluate(
     """Measure coverage and set sizes on labelled data: its test split, else val, else all of it."""
     from cautious.cli import arguments
     from cautious.jobs import evaluate as job
-    from cautious.jobs.policy import BudgetOptions, PolicyChanges
+    from cautious.jobs.policy import PolicyChanges
 
     changes = PolicyChanges(
         alpha,
@@ -48,14 +48,14 @@ def evaluate(
         max_error_rate,
         confidence,
         no_error_rate,
+        max_errors,
+        rule,
+        only_label,
     )
     reader = arguments.reader(
         backbone, weights, precision, device, label=label, label_level=label_level, split=split
     )
-    budget = BudgetOptions(max_errors, rule, only_label)
-    fitted, figures = job.evaluate(
-        model, data, reader, changes, budget, include_seen, report, overwrite
-    )
+    fitted, figures = job.evaluate(model, data, reader, changes, include_seen, report, overwrite)
     if json:
         say_json(figures)
     else:

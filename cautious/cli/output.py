@@ -45,10 +45,14 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def say_classes(model: "Model", verbose: bool = False) -> None:
     """Each class's rows and promise. Of many classes, only the rare ones, unless `verbose`."""
-    ranks, density, strata = model.calibration.ranks(True), model.head.density, model.strata()
+    import numpy as np
+
+    ranks, corpus, strata = model.calibration.ranks(True), model.corpus, model.strata()
     columns: dict[str, Any] = {
         "class": [model.class_name(label) for label in model.classes.tolist()],
-        "rows": ["-"] * len(ranks.rows) if density is None else density.counts,
+        "rows": ["-"] * len(ranks.rows)
+        if corpus is None
+        else np.bincount(corpus.training(model.classes).classes(model.classes)),
         "calibration rows": ranks.rows,
     }
     if (ranks.units < ranks.rows).any():
@@ -64,6 +68,11 @@ def say_classes(model: "Model", verbose: bool = False) -> None:
         say(f"{(~shown).sum():,} classes have {promise}; cautious classes list shows them.")
     for sentence in strata.sentences():
         say(sentence)
+    if len(minor := model.classes[model.calibration.minor]):
+        say(f"No answer is {listing(minor)}: a class needs three distinct rows to be one.")
+    if verbose and corpus is not None:
+        for stray in corpus[corpus.stray].described(model.notes.paths):
+            say(f"{stray} fits no class.")
 
 
 def say_model(model: "Model", path: Path, verbose: bool = False) -> None:
@@ -80,7 +89,7 @@ def say_model(model: "Model", path: Path, verbose: bool = False) -> None:
 
 
 def say_forecast(model: "Model", write: Callable[[str], None] = say) -> None:
-    from cautious.model.forecast import forecast
+    from cautious.evaluation.outlook import forecast
 
     if (expected := forecast(model)) is not None:
         write(str(expected))

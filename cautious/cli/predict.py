@@ -34,7 +34,7 @@ def predict(
     """Give each input a set of labels, and a decision: answer, ambiguous, unknown or unreadable."""
     from cautious.cli import arguments
     from cautious.jobs import predict as job
-    from cautious.jobs.policy import BudgetOptions, PolicyChanges
+    from cautious.jobs.policy import PolicyChanges
 
     changes = PolicyChanges(
         alpha,
@@ -44,12 +44,12 @@ def predict(
         max_error_rate,
         confidence,
         no_error_rate,
+        max_errors,
+        rule,
+        only_label,
     )
     reader = arguments.reader(backbone, weights, precision, device, split=split)
-    budget = BudgetOptions(max_errors, rule, only_label)
-    summary = job.predict(
-        model, data, output or say_prediction, reader, changes, budget, report, overwrite
-    )
+    summary = job.predict(model, data, output or say_prediction, reader, changes, report, overwrite)
     if summary is not None:
         counts = ", ".join(f"{count:,} {name}" for name, count in sorted(summary.decisions.items()))
         note(f"{output}: {counts}" if output else counts)

@@ -75,10 +75,16 @@ class Assessment:
             return torch.zeros_like(self.best, dtype=torch.bool)
         return self.calibration.is_novel(self.novelty_p, self.novelty_level)
 
+    def decisions(self, sets: Tensor) -> Tensor:
+        """(n,) int64, positions in `DECISIONS`, for these rows' `sets`."""
+        sizes = self.calibration.counted(sets).sum(1)
+        single = torch.where(sizes == 1, ANSWER, AMBIGUOUS)
+        return torch.where(self.novel | (sizes == 0), UNKNOWN, single)
+
     def error_p(self, rule: str, only: int | None = None) -> tuple[Tensor, Tensor]:
         """Each row's answer (n,) int64, and a smoothed p with P(wrong and p ≤ t) ≤ t.
 
-        p is +∞ for rows that no budget accepts: novel ones, and answers other than `only`.
+        p is +∞ for rows that no budget accepts: novel ones, minor classes, and all but `only`.
         """
         if rule == "direct":
             best, top, second = top_two(self.scored.evidence)
@@ -96,9 +102,4 @@ class Assessment:
         return best, margins(top, second).masked_fill_(self._barred(best, only), -torch.inf)
 
     def _barred(self, best: Tensor, only: int | None) -> Tensor:
-        return self.novel if only is None else self.novel | (best != only)
-
-
-def decision_codes(sizes: Tensor, novel: Tensor) -> Tensor:
-    """(n,) int64, positions in `DECISIONS`, from set sizes and novelty."""
-    return torch.where(novel | (sizes == 0), UNKNOWN, torch.where(sizes == 1, ANSWER, AMBIGUOUS))
+        return self.novel | ~self.calibration.answerable(best, only)

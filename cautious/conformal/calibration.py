@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
-from xxhash import xxh3_64_intdigest
 
 from cautious._base.arrays import Columns, occurrences, to_numpy
 from cautious._base.devices import CPU
@@ -29,6 +28,7 @@ class Scored:
     scores: Tensor  # (n, n_classes) conformity scores
     familiarity: Tensor | None  # (n,) float64, low for a novel row; None without a density
     totals: Tensor | None = None  # (n, k) float64: sums over the classes, if those can change
+    own: Tensor | None = None  # The evidence that the scores follow from, if it is other.
 
     @property
     def margins(self) -> Tensor:
@@ -53,7 +53,7 @@ class RowScores(Columns):
         truth = torch.from_numpy(classes).to(scored.scores.device)
         scores, own = (
             matrix.gather(1, truth[:, None])[:, 0].double()
-            for matrix in (scored.scores, scored.evidence)
+            for matrix in (scored.scores, scored.evidence if scored.own is None else scored.own)
         )
         best, top, second = top_two(scored.evidence)
         familiarity = torch.zeros_like(own) if scored.familiarity is None else scored.familiarity
@@ -69,6 +69,7 @@ class Units(Columns):
     copies: Tensor  # float64: its copies among the calibration rows, outside its group
     pooled: Tensor  # bool: in the pool, a sample in which the classes have their true shares
     pool_copies: Tensor  # float64: those of its copies that are in the pool
+    stray: Tensor  # bool: it fits no class, so it makes no input that is as odd look familiar
 
     def pool_weights(self) -> Tensor:
         """float64, for each row of the pool."""
@@ -82,14 +83,7 @@ class Calibration:
     labels: np.ndarray  # (n_classes,)
     tie_seed: int  # For smoothed p-values.
     grouped: bool  # Whether the rows come in named groups or in shoots.
-
-    @classmethod
-    def of(
-        cls, rows: RowScores, units: Units, labels: np.ndarray, seed: int, shoots: bool = False
-    ) -> "Calibration":
-        # With draws that no calibration changes, a common row would be lucky in every model.
-        tie_seed = xxh3_64_intdigest(to_numpy(rows.scores.float()).tobytes(), seed)
-        return cls(rows, units, labels, tie_seed, shoots or bool(units.groups.any()))
+    minor: np.ndarray  # (n_classes,) bool: classes of a photo or two, which are never an answer
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -120,8 +114,17 @@ class Calibration:
         return self._novelty.p_values(familiarity[:, None])[:, 0]
 
     def is_novel(self, novelty_p: Tensor, level: float) -> Tensor:
-        """(n,) bool. A row below every calibration row is novel, however few of those there are."""
-        return novelty_p <= max(level, self._novelty.floors.item())
+        """(n,) bool. A row below all calibration rows but strays is novel, however few they are."""
+        return novelty_p <= max(level, self._lowest_p)
+
+    def answerable(self, best: Tensor, only: int | None) -> Tensor:
+        """(n,) bool: the best guesses that a budget for `only` one class, or for any, may give."""
+        allowed = ~torch.from_numpy(self.minor).to(best.device)[best]
+        return allowed if only is None else allowed & (best == only)
+
+    def counted(self, sets: Tensor) -> Tensor:
+        """`sets` as decisions go by them, which is without the minor classes."""
+        return sets & ~torch.from_numpy(self.minor).to(sets.device) if self.minor.any() else sets
 
     def shift(self, novelty_p: np.ndarray) -> Shift:
         return shift_test(novelty_p, int(self._novelty.units[0]))
@@ -150,9 +153,7 @@ class Calibration:
     def error_curve(self, only: int | None, novelty_level: float | None) -> ErrorCurve:
         """Of the pool's rows that would be answered: not novel, and with `only` as best guess."""
         pool = self._pool
-        eligible = (
-            torch.ones_like(pool.best, dtype=torch.bool) if only is None else pool.best == only
-        )
+        eligible = self.answerable(pool.best, only)
         if novelty_level is not None:
             eligible &= ~self.is_novel(self.novelty_p(pool.familiarity), novelty_level)
         columns = margins(pool.top, pool.second), pool.best != pool.classes, self._pool_weights
@@ -199,6 +200,12 @@ class Calibration:
     @cached_property
     def _novelty(self) -> Ranks:
         return Ranks(self._pool.familiarity, self._pool_weights)
+
+    @cached_property
+    def _lowest_p(self) -> float:
+        familiarity, stray = self._pool.familiarity.cpu(), self.units.stray[self.units.pooled]
+        lowest = familiarity.masked_fill(stray, math.inf).min()
+        return self.novelty_p(lowest.nextafter(lowest - 1)[None]).item()
 
     @cached_property
     def _by_class(self) -> Ranks:

@@ -15,14 +15,14 @@ def log_add(left: Tensor, right: Tensor | float) -> Tensor:
 def contrast(log_density: Tensor, log_total: Tensor, log_floor: float) -> Tensor:
     """`log p̂(x|y) - log(p̂(x) + ε)`: a posterior inside the data, and the density outside.
 
-    log_total: (n,) log p̂(x), the sum over classes; log_floor: log ε.
+    log_total: (n, 1) log p̂(x), the sum over classes; log_floor: log ε.
     """
-    return log_density - log_add(log_total, log_floor)[:, None]
+    return log_density - log_add(log_total, log_floor)
 
 
 def gated(probabilities: Tensor, log_total: Tensor, log_floor: float) -> Tensor:
     """Any classifier's probabilities times `p̂(x) / (p̂(x) + ε)`."""
-    return probabilities * contrast(log_total[:, None], log_total, log_floor).exp()
+    return probabilities * contrast(log_total[:, None], log_total[:, None], log_floor).exp()
 
 
 def top_two(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:

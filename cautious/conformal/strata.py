@@ -112,6 +112,14 @@ class Strata:
         if found:
             needed = fewest_rows(self.alphas[self.rare]).max()
             found.append(f"A class needs {needed} such rows for a promise of its own.")
+            if (
+                not self.grouped
+                and (self.rare & (self.ranks.rows >= needed) & (self.ranks.units < needed)).any()
+            ):
+                found.append(
+                    "Rows that are very alike were taken for copies, which count once. If they "
+                    "are independent, pass --near-copies 0 (near_copies=0)."
+                )
         return found
 
     @cached_property

@@ -1,6 +1,6 @@
 """Whether rows are a network's embeddings, whose length says little, or a table, whose does."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,11 +10,12 @@ from cautious._base.arrays import Index, Matrix, spread_out, take, to_numpy
 from cautious._base.devices import CPU
 from cautious._base.errors import CautiousError
 from cautious._base.progress import blocks
-from cautious.density.rows import EMBEDDING_COLUMNS, Lengths, row_lengths, unit_length
+from cautious.density.rows import EMBEDDING_COLUMNS, Lengths, Space, row_lengths, unit_length
 
 _SAMPLE_ROWS = 4096
 _COLUMN_SAMPLE = 256, 512  # Rows and columns.
 _QUERIES = 1024
+_FEW_ROWS = 3  # So many rows of an odd length may be a mistake.
 
 
 @dataclass(frozen=True)
@@ -43,24 +44,37 @@ def decide_kind(x: Matrix, classes: np.ndarray, normalize: bool | str = "auto") 
     sample = take(x, chosen, CPU).double()
     if coarse_share(sample) > 0.1:
         return DataKind(False, "many columns hold counts or categories")
+    if not sample.any():
+        return DataKind(False, "they hold only zeros")
+    lengths, (shortest, longest) = row_lengths(sample), usual_lengths(sample)
+    usual = (shortest <= lengths) & (lengths <= longest)
+    sample, numbers = sample[usual], torch.from_numpy(classes[chosen])[usual]
     if unlike_scales(sample):
         return DataKind(False, "their columns differ widely in scale")
-    filled = sample.any(1)
-    if not filled.any():
-        return DataKind(False, "they hold only zeros")
-    sample, numbers = sample[filled], torch.from_numpy(classes[chosen])[filled]
     if _length_matters(sample, numbers.unique(return_inverse=True)[1]):
         return DataKind(False, "their classes differ in magnitude")
     reason = "their columns are alike and their lengths say little about the class"
-    return DataKind(True, reason, usual_lengths(sample))
+    return DataKind(True, reason, (shortest, longest))
 
 
 def usual_lengths(sample: Tensor) -> Lengths:
-    """The range of the rows' lengths, widened on both sides by its own ratio, and at least by 2."""
-    lengths = row_lengths(sample)
-    shortest, longest = (bound.item() for bound in lengths[lengths > 0].aminmax())
+    """The range of the rows' lengths, widened on both sides by its own ratio, and at least by 2.
+    A few strays at either end do not count.
+    """
+    lengths = row_lengths(sample).sort().values
+    lengths = lengths[lengths > 0]
+    spared = min(_FEW_ROWS, (len(lengths) - 1) // 2)
+    shortest, longest = lengths[spared].item(), lengths[-1 - spared].item()
     margin = min(max(2.0, longest / shortest), 10.0)
     return shortest / margin, longest * margin
+
+
+def widened(space: Space, x: Matrix) -> Space:
+    """With the lengths of the new rows `x` among the usual ones, unless they are only a few."""
+    if space.lengths is None or len(x) <= _FEW_ROWS:
+        return space
+    shortest, longest = usual_lengths(take(x, spread_out(len(x), _SAMPLE_ROWS), CPU))
+    return replace(space, lengths=(min(shortest, space.lengths[0]), max(longest, space.lengths[1])))
 
 
 def coarse_share(sample: Tensor) -> float:

@@ -21,6 +21,7 @@ from cautious.density.gaussian import Gaussians, distances_to
 from cautious.density.kde import KernelDensity
 from cautious.density.leave_out import LeaveOut
 from cautious.density.rows import Rows, class_sums, project, round_rows
+from cautious.density.stack import Stack
 
 _BLOCK_VALUES = 7 << 20
 _SMALL_GROUP = 256  # In queries times rows. Up to it, a group's rows are listed for each query.
@@ -64,12 +65,15 @@ class Downdate:
         self,
         density: KernelDensity,
         sample: np.ndarray,
-        queries: Rows | np.ndarray,
+        table: Stack,
+        queries: np.ndarray,
         without: LeaveOut,
         only: int | None = None,
     ) -> None:
-        """queries: new rows, or positions among the density's. `only` asks about one class."""
-        self.density, self.queries = density, queries
+        """queries: places in `table`, which begins with the density's rows. `only` asks about one
+        class.
+        """
+        self.density, self.table, self.queries = density, table, queries
         self.asked = slice(0, len(density.counts)) if only is None else slice(only, only + 1)
         self.groups, self.pairs = _large_groups(without)
         gone = np.concatenate([self.pairs.indices, *(rows for _, rows in self.groups)])
@@ -174,13 +178,13 @@ class Downdate:
     ) -> tuple[Tensor, Callable[[np.ndarray], Tensor]]:
         """The whitened queries, and a function that gives any of the whitened `rows`."""
         queries = self.queries[asking]
-        needed = np.unique(rows if isinstance(queries, Rows) else np.append(rows, queries))
-        table = frame.whiten(self.density.rows[needed])
+        needed = np.unique(np.append(rows, queries))
+        table = frame.whiten(self.table[needed])
 
         def others(positions: np.ndarray) -> Tensor:
             return _select(table, np.searchsorted(needed, positions))
 
-        return frame.whiten(queries) if isinstance(queries, Rows) else others(queries), others
+        return others(queries), others
 
     def _columns(self, rows: np.ndarray) -> np.ndarray:
         """Each row's class among those that are asked about, or -1."""

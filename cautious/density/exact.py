@@ -23,9 +23,9 @@ def best_kernel(rows: Rows) -> ModuleType:
     fusable = values.is_cuda and values.dtype == torch.int8 and _triton_can_launch()
     # Triton's int8 product needs the tensor cores of Ampere or later.
     if fusable and torch.cuda.get_device_capability(values.device) >= (8, 0):
-        from cautious.density import fused
+        from cautious.density import triton_kernel
 
-        return fused
+        return triton_kernel
     return blocked
 
 

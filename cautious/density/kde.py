@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cautious._base.devices import within_memory
+from cautious._base.sums import masked, row_log_sums
 from cautious.density.exact import ExactSum
 from cautious.density.leave_out import LeaveOut
 from cautious.density.reference import reference_log_density
@@ -28,6 +29,7 @@ class KernelDensity:
     ids: Tensor  # (n_rows,) int64: each row's place in the order in which rows were given
     counts: np.ndarray  # (n_classes,) int64
     bandwidth: float
+    minor: np.ndarray  # (n_classes,) bool: classes of a photo or two, which vouch for no input
     truncation: Truncation | None = None
 
     @property
@@ -39,6 +41,10 @@ class KernelDensity:
         """How many queries to score at once."""
         most = 8 if self.device.type == "cuda" else 1
         return most * min(1024, max(128, _BATCH_VALUES // len(self.counts)))
+
+    def batch_size_for(self, only: int | None) -> int:
+        """As `batch_size`, under all classes or `only` one."""
+        return self.batch_size if only is None else 8 * self.alone(only).batch_size
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -82,6 +88,15 @@ class KernelDensity:
 
         return within_memory(sums, 0, len(queries)).sub_(self._log_counts)
 
+    @cached_property
+    def minor_mask(self) -> Tensor | None:
+        """`minor` on the device; None if there is none."""
+        return torch.from_numpy(self.minor).to(self.device) if self.minor.any() else None
+
+    def log_total(self, queries: Rows, leave_out: LeaveOut | None = None) -> Tensor:
+        """(n_queries,) float64: log p̂(x), the sum over the classes that are not `minor`."""
+        return row_log_sums(masked(self.log_density(queries, leave_out), self.minor_mask))
+
     def span(self, number: int) -> slice:
         """Where a class lies in `rows`."""
         return slice(self.starts[number], self.starts[number + 1])
@@ -94,16 +109,18 @@ class KernelDensity:
             rows=self.rows[own],
             ids=self.ids[own],
             counts=counts,
+            minor=self.minor[[number]],
             truncation=None,
         )
 
-    def with_class(self, number: int, rows: Rows, places: np.ndarray) -> "KernelDensity":
-        """With `rows`, at `places` among those given, as class `number`; later classes move up."""
-        at, ids = self.starts[number], torch.from_numpy(places) + self.ids.max() + 1
+    def with_class(self, number: int, rows: Rows, ids: np.ndarray, minor: bool) -> "KernelDensity":
+        """With `rows` as class `number`; later classes move up."""
+        at = self.starts[number]
         return replace(
             self,
             rows=self.rows.inserting(at, rows),
-            ids=torch.cat([self.ids[:at], ids, self.ids[at:]]),
+            ids=torch.cat([self.ids[:at], torch.from_numpy(ids), self.ids[at:]]),
+            minor=np.insert(self.minor, number, minor),
             counts=np.insert(self.counts, number, len(rows)),
             truncation=self.truncation and self.truncation.with_class(number, at, rows),
         )
@@ -116,6 +133,7 @@ class KernelDensity:
             rows=self.rows[rows],
             ids=self.ids[rows],
             counts=self.counts[kept],
+            minor=self.minor[kept],
             truncation=self.truncation and self.truncation.only(kept, rows),
         )
 
@@ -136,5 +154,6 @@ def rounding_error(space: Space, sample: Tensor, classes: np.ndarray, bandwidth:
     true = reference_log_density(
         space.place(queries), space.place(rows), counts.tolist(), bandwidth
     )
-    rounded = KernelDensity(space, space.encode(rows), torch.arange(len(rows)), counts, bandwidth)
+    ids, minor = torch.arange(len(rows)), counts == 0
+    rounded = KernelDensity(space, space.encode(rows), ids, counts, bandwidth, minor)
     return (rounded.log_density(space.encode(queries)) - true).abs().mean().item()

@@ -24,6 +24,7 @@ _FLOAT32_COLUMNS = 1024  # The widest int8 rows whose products float32 holds exa
 _TILE_VALUES = 1 << 20
 _ENCODE_VALUES = 1 << 19
 _DISTANCE_VALUES = 1 << 22
+_ODD_LENGTH = 10  # Embeddings have length 1, so one of this length is far from all of them.
 
 Lengths = tuple[float, float]  # The shortest and the longest.
 
@@ -75,27 +76,29 @@ class Space:
     def place(self, features: Tensor) -> Tensor:
         """(n, n_features) floats in this space, not yet rounded."""
         if self.normalize:
-            features = unit_length(features, self.lengths)
+            features = unit_length(features, self.lengths, _ODD_LENGTH)
         return features - self.centre.to(features.dtype)
+
+    def is_odd(self, rows: Rows) -> np.ndarray:
+        """(n,) bool: embeddings that were all zeros, or far from the usual `lengths`."""
+        return (rows.norms > _ODD_LENGTH**2 / 2).numpy(force=True) & self.normalize
 
     def encode(self, features: Matrix, index: Index = slice(None), what: str | None = None) -> Rows:
         """The rows of `features` at `index`, read a block at a time."""
         if isinstance(index, slice):
             index = np.arange(*index.indices(len(features)))
-        width, device = len(self.centre), self.centre.device
-        rows = Rows(
-            torch.empty(
-                len(index), width, dtype=torch.int32 if self.wide else torch.int8, device=device
-            ),
-            self.centre.new_empty(len(index)),
-            self.centre.new_empty(len(index)),
-        )
+        rows, width, device = self.empty(len(index)), len(self.centre), self.centre.device
         block_values = _ENCODE_VALUES * (64 if device.type == "cuda" else 1)
         for block in blocks(len(index), max(1, block_values // width), what):
             placed = self.place(take(features, index[block], device).to(rows.float_dtype))
-            part = round_rows(placed, self.wide)
-            rows.values[block], rows.scales[block], rows.norms[block] = part.tensors().values()
+            rows.put(block, round_rows(placed, self.wide))
         return rows
+
+    def empty(self, count: int) -> Rows:
+        """Room for so many rows."""
+        centre, dtype = self.centre, torch.int32 if self.wide else torch.int8
+        values = centre.new_empty(count, len(centre), dtype=dtype)
+        return Rows(values, centre.new_empty(count), centre.new_empty(count))
 
 
 class Decoded(LazyRows):
@@ -117,18 +120,15 @@ def round_rows(points: Tensor, wide: bool) -> Rows:
     return Rows(values, scales.double(), _squared_lengths(points) * scales.double().square())
 
 
-def unit_length(features: Tensor, usual: Lengths | None = None) -> Tensor:
-    """Rows scaled to length 1. A row of zeros, which has no direction, gets a fixed one, and so
-    does a row whose length is not within the `usual` ones, which scaling would disguise.
-
-    Left at the origin a row would be fairly close to every class. The direction, all columns equal
-    and negative, is the farthest from the non-negative features of a CNN.
+def unit_length(features: Tensor, usual: Lengths | None = None, odd_length: float = 1) -> Tensor:
+    """Rows scaled to length 1. A row of zeros has no direction, and scaling would disguise a row
+    whose length is not within the `usual` ones. Those get one fixed direction, and `odd_length`.
     """
     lengths = row_lengths(features).to(features.dtype)
     unit = features / lengths[:, None]
     odd = lengths == 0 if usual is None else (lengths < usual[0]) | (lengths > usual[1])
     if odd.any():
-        unit[odd] = -(features.shape[1] ** -0.5)
+        unit[odd] = -odd_length * features.shape[1] ** -0.5
     return unit
 
 

@@ -26,7 +26,6 @@ from cautious.model.model import Model
 from cautious.model.prediction import Prediction
 from cautious.model.settings import Policy, Settings
 
-Kind = TypeVar("Kind", bound=Settings)
 Value = TypeVar("Value")
 _SWAP = Lock()  # Held only while one model takes another's place.
 
@@ -225,14 +224,20 @@ class SetClassifier(ClassifierMixin, BaseEstimator):
         state = state or self.__dict__
         return Policy(**{field.name: state[field.name] for field in fields(Policy)})
 
-    def _settings(self, kind: type[Kind]) -> Kind:
+    def _settings(self, wraps: bool = False) -> Settings:
         seed = self.random_state
         if not isinstance(seed, Integral):
             rng = np.random.RandomState() if seed is None else check_random_state(seed)
             seed = rng.randint(2**31)
-        given = {field.name: getattr(self, field.name) for field in fields(kind)}
-        given["random_state"] = int(seed) % 2**32
-        return kind(**given)
+        given = {name: getattr(self, name) for name in self._own_class()._get_param_names()}
+        given = {field.name: given[field.name] for field in fields(Settings) if field.name in given}
+        given.update(wraps=wraps, random_state=int(seed) % 2**32)
+        return Settings(**given)
+
+    @classmethod
+    def _own_class(cls) -> Any:
+        """The estimator of ours that this is, or that it is a subclass of."""
+        return next(kind for kind in cls.__mro__ if kind.__module__.startswith("cautious."))
 
     def _change(self, change: Callable[[Model], Model]) -> Self:
         """Swaps in the changed model, and its α. If another thread was faster, it starts over."""
@@ -249,10 +254,9 @@ class SetClassifier(ClassifierMixin, BaseEstimator):
                     return self
 
     def _subclass(self) -> file.Subclass | None:
-        own = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("cautious."))
-        if type(self) is own:
+        if type(self) is (own := self._own_class()):
             return None
-        known = own._get_param_names()  # type: ignore[attr-defined]
+        known = own._get_param_names()
         settings = {
             name: file.plain(value)
             for name, value in self.get_params(deep=False).items()

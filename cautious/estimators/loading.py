@@ -6,9 +6,8 @@ from pathlib import Path
 
 from cautious._base.errors import CautiousError
 from cautious.estimators.base import SetClassifier
-from cautious.estimators.kde import CautiousClassifier
+from cautious.estimators.classifier import CautiousClassifier
 from cautious.estimators.wrapper import ConformalClassifier
-from cautious.heads.density_head import DensityHead
 from cautious.model import file
 
 
@@ -18,7 +17,7 @@ def load(path: str | PathLike[str], device: str = "auto") -> SetClassifier:
     Loading runs no code from the file, so a subclass of yours must be defined or imported first.
     """
     model, subclass = file.load(Path(path), device)
-    kind = CautiousClassifier if isinstance(model.head, DensityHead) else ConformalClassifier
+    kind = ConformalClassifier if model.settings.wraps else CautiousClassifier
     if subclass is None:
         return kind._around(model, {})
     found = [one for one in _subclasses(kind) if one.__qualname__ == subclass.name]

@@ -10,10 +10,10 @@ from sklearn.utils import Tags, get_tags
 from cautious._base.errors import CautiousError, check_choice, listing, warn
 from cautious.conformal.levels import Alpha
 from cautious.estimators.base import SetClassifier
-from cautious.heads.wrapped import Classifier, Named, WrappedHead
-from cautious.model import precomputed, wrapped
+from cautious.heads.wrapped import Classifier
+from cautious.model import wrapped
+from cautious.model.corpus import Given
 from cautious.model.model import Model
-from cautious.model.settings import WrapperSettings
 
 
 class ConformalClassifier(SetClassifier):
@@ -84,10 +84,7 @@ class ConformalClassifier(SetClassifier):
     @property
     def estimator_(self) -> Classifier | None:
         """The fitted estimator; None if precomputed."""
-        head = self.model_.head
-        if not isinstance(head, WrappedHead):
-            return None
-        return head.estimator.estimator if isinstance(head.estimator, Named) else head.estimator
+        return self.model_.head.wrapped
 
     @property
     def n_features_in_(self) -> int:
@@ -120,11 +117,10 @@ class ConformalClassifier(SetClassifier):
                 )
             if holdout:
                 warn("there is nothing to fit, so only the holdout is used.")
-            return self._take_as_fitted(paths, *(holdout or (X, y, groups)))
-        settings, policy = self._settings(WrapperSettings), self._policy()
-        model = wrapped.fit(
-            self.estimator, settings, policy, X, y, groups, holdout, paths, fit_params
-        )
+            return self._take_as_fitted(Given(*(holdout or (X, y, groups)))._replace(paths=paths))
+        settings, policy = self._settings(wraps=True), self._policy()
+        given, held = Given(X, y, groups, paths), Given(*holdout) if holdout else None
+        model = wrapped.fit(self.estimator, settings, policy, given, held, fit_params)
         return self._holding(model, _recipe(self.estimator))
 
     def calibrate(self, X: Any, y: Any, groups: Any = None) -> Self:
@@ -134,9 +130,9 @@ class ConformalClassifier(SetClassifier):
         estimator is used as it is, and a gate's density comes from these rows, by leave-one-out.
         """
         if not _same(self.__dict__.get("_trained_from"), _recipe(self.estimator)):
-            return self._take_as_fitted(None, X, y, groups)
-        settings = self._settings(WrapperSettings)
-        return self._change(lambda model: wrapped.calibrate(model, settings, X, y, groups))
+            return self._take_as_fitted(Given(X, y, groups))
+        settings = self._settings(wraps=True)
+        return self._change(lambda model: wrapped.calibrate(model, settings, Given(X, y, groups)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -145,18 +141,18 @@ class ConformalClassifier(SetClassifier):
             tags.input_tags.sparse, tags.input_tags.allow_nan = theirs.sparse, theirs.allow_nan
         return tags
 
-    def _take_as_fitted(self, paths: Any, x: Any, y: Any, groups: Any = None) -> Self:
-        settings, policy = self._settings(WrapperSettings), self._policy()
+    def _take_as_fitted(self, given: Given) -> Self:
+        settings, policy = self._settings(wraps=True), self._policy()
         if not isinstance(self.estimator, str):
-            model = wrapped.around_fitted(self.estimator, settings, policy, x, y, groups, paths)
+            model = wrapped.around_fitted(self.estimator, settings, policy, given)
             return self._holding(model, None)
         check_choice("estimator", self.estimator, ["precomputed"])
-        if self.gate or paths is not None:
+        if self.gate or given.paths is not None:
             raise CautiousError(
                 "gate=True needs an estimator on features, such as LinearProbe(), and so do "
                 "paths; give one, or drop them."
             )
-        return self._holding(precomputed.calibrate(settings, policy, x, y, groups), None)
+        return self._holding(wrapped.around_outputs(settings, policy, given), None)
 
     def _holding(self, model: Model, trained_from: dict[str, Any] | None) -> Self:
         self.__dict__.update(model_=model, _trained_from=trained_from)
@@ -164,10 +160,8 @@ class ConformalClassifier(SetClassifier):
 
     @classmethod
     def _around(cls, model: Model, settings: dict[str, Any]) -> Self:
-        head = model.head
-        if not isinstance(head, WrappedHead):
+        if (estimator := deepcopy(model.head.wrapped)) is None:
             return super()._around(model, settings | {"estimator": "precomputed"})
-        estimator = deepcopy(head.estimator)
         loaded = super()._around(model, settings | {"estimator": estimator})
         return loaded._holding(model, _recipe(estimator))
 

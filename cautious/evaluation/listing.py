@@ -46,8 +46,13 @@ class Listing:
         labels = (p + 1e-6 * probabilities).topk(self.length).indices
         asked = torch.cat([truth.clamp(min=0)[:, None], labels], 1)
         members = ((p.gather(1, asked)[:, :, None] > levels.T[asked]) * bits).sum(2).int()
+        sizes, decisions = torch.stack(
+            [torch.stack([(sets := p > level).sum(1), batch.decisions(sets)]) for level in levels],
+            2,
+        )
         return {
-            "sizes": torch.stack([(p > level).sum(1, dtype=torch.int32) for level in levels], 1),
+            "sizes": sizes.int(),
+            "decisions": decisions.to(torch.int8),
             "covered": members[:, 0] * (truth >= 0),
             "labels": labels.int(),
             "members": members[:, 1:],

@@ -121,6 +121,7 @@ def labelled_figures(result: RowResults) -> Figures:
     present, numbers, counts = np.unique(truth, return_inverse=True, return_counts=True)
     promised = 1 - class_alphas(result.alpha, model.classes, model.policy.per_class)
     hits, answered = np.bincount(numbers, covered), result.decisions == ANSWER
+    right = result.covered & result.answerable
     per_class = {
         "n": counts,
         "promised": promised[present],
@@ -139,8 +140,8 @@ def labelled_figures(result: RowResults) -> Figures:
         "top1": float((result.place[known] < 1).mean()),
         "top5": float((result.place[known] < 5).mean()),
         "answers": int(answered.sum()),
-        "wrong_answers": int((answered & ~result.covered).sum()),
-        "answer_accuracy": float(result.covered[answered].mean()) if answered.any() else None,
+        "wrong_answers": int((answered & ~right).sum()),
+        "answer_accuracy": float(right[answered].mean()) if answered.any() else None,
     }
     if len(model.classes) == 2:
         figures["singleton_error"] = singleton_error_of(sizes, 1 - figures["promised"])

@@ -9,7 +9,7 @@ import torch
 
 from cautious._base.arrays import collect, to_numpy
 from cautious._base.inputs import as_rows, count_rows
-from cautious.conformal.assessment import Assessment, decision_codes
+from cautious.conformal.assessment import Assessment
 from cautious.conformal.levels import Alpha
 from cautious.conformal.ranks import rows_needed
 from cautious.conformal.rejection import Budget, Selector
@@ -57,6 +57,11 @@ class RowResults:
     def measured(self) -> np.ndarray:
         """The rows whose sets the figures describe: with labels, those of the model's classes."""
         return _measured(self.truth)
+
+    @property
+    def answerable(self) -> np.ndarray:
+        """The rows whose true class can be an answer."""
+        return (self.truth >= 0) & ~self.model.calibration.minor[self.truth]
 
     @property
     def shift(self) -> Shift | None:
@@ -127,7 +132,7 @@ def _reduce(batch: Assessment, sets: torch.Tensor, truth: torch.Tensor) -> dict[
         "place": torch.where(batch.best == truth, 0, ahead),
         "sizes": sizes,
         "covered": sets.gather(1, column)[:, 0] & known,
-        "decisions": decision_codes(sizes, batch.novel),
+        "decisions": batch.decisions(sets),
         "novel": batch.novel,
         "true_p": batch.p.gather(1, column)[:, 0] * known,
         "credibility": batch.credibility,

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 
-from cautious.conformal.assessment import AMBIGUOUS, ANSWER, UNKNOWN, decision_codes
+from cautious.conformal.assessment import AMBIGUOUS, ANSWER, UNKNOWN
 from cautious.conformal.levels import class_alphas
 from cautious.evaluation.metrics import judged
 from cautious.evaluation.row_results import RowResults
@@ -16,11 +15,10 @@ OUTCOMES = ("answered", "wrong", "ambiguous", "unknown")  # Without labels, no a
 
 def outcomes_at(result: RowResults, place: int) -> np.ndarray:
     """(n,) positions in `OUTCOMES`. Under a budget, it alone picks the answers."""
-    sizes, novel = (
-        torch.from_numpy(result.listed["sizes"][:, place]),
-        torch.from_numpy(result.novel),
+    decisions, right = (
+        result.listed["decisions"][:, place],
+        covered_at(result, place) & result.answerable,
     )
-    decisions, right = decision_codes(sizes, novel).numpy(), covered_at(result, place)
     if result.selector is not None and result.risks is not None:
         left = np.where(decisions == UNKNOWN, UNKNOWN, AMBIGUOUS)
         decisions = np.where(result.selector.accept(result.risks), ANSWER, left)

@@ -8,6 +8,8 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
+from cautious._base.sums import masked
+
 _RIVALS = 64  # The cross-entropy is taken over so many of a row's likeliest classes.
 _CLASS_ROWS = 10  # Classes weigh the same in it, unless they have fewer rows than this.
 _FARTHEST = 1e4  # In nats. A class that is farther behind or ahead counts as that far.
@@ -20,6 +22,13 @@ class Measures(NamedTuple):
     log_density: Tensor
     distances: Tensor  # Squared, under the shared covariance.
     counts: Tensor  # The rows that the class's mean rests on.
+
+    def without(self, minor: Tensor | None) -> "Measures":
+        """As if the classes where `minor` were not there."""
+        distances = (
+            self.distances if minor is None else torch.where(minor, torch.inf, self.distances)
+        )
+        return Measures(masked(self.log_density, minor), distances, self.counts)
 
 
 @dataclass(frozen=True)
@@ -43,10 +52,11 @@ class Blend:
         return (distances - (self.spread / counts.clamp(min=1)).to(distances)).mul_(-self.distance)
 
     @classmethod
-    def fit(cls, measures: Measures, classes: Tensor) -> tuple["Blend", float]:
-        """The weights under which left-out rows best predict their `classes`, (n,) int64, and the
+    def fit(cls, measures: Measures, truth: np.ndarray) -> tuple["Blend", float]:
+        """The weights under which left-out rows best predict their classes, (n,) `truth`, and the
         cross-entropy. A weak pull towards a first guess settles it where classes never overlap.
         """
+        classes = torch.from_numpy(truth).to(measures.distances.device)
         own = Measures(*(part.gather(1, classes[:, None])[:, 0] for part in measures))
         usable = own.distances.isfinite() & own.log_density.isfinite()
         spread = (own.distances / (1 + 1 / own.counts))[usable].median().nan_to_num().item()

@@ -1,154 +1,157 @@
 """The fused head: the KDE times a Gaussian for each class, behind a gate for unfamiliar rows."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cautious._base.arrays import in_order
-from cautious._base.progress import progress
-from cautious.conformal.calibration import RowScores, Scored, Units
+from cautious._base.arrays import collect, in_order, rebatched
+from cautious._base.progress import blocks, progress
+from cautious._base.tensor_file import Contents, Tensors, expect
+from cautious.conformal.calibration import RowScores
+from cautious.density.covariance import Scatter
 from cautious.density.downdate import Downdate
 from cautious.density.gaussian import Gaussians
 from cautious.density.kde import KernelDensity
+from cautious.density.rows import Rows
 from cautious.heads import shortlists
 from cautious.heads.blend import Blend, Measures
-from cautious.heads.calibration_rows import CalibrationRows
-from cautious.heads.density_head import DensityHead
-from cautious.heads.gate import Gate, Totals
+from cautious.heads.calibration_rows import TUNING_ROWS, CalibrationRows, check_compared
+from cautious.heads.density_head import DensityHead, Measured
+from cautious.heads.gate import Gate, Scale, Totals
 from cautious.kin.kin import Kin
-from cautious.kin.splits import folds
 
-_MANY_UNITS, _GATE_FOLDS = 500, 10
-
-Parts = Iterator[tuple[np.ndarray, Tensor]]  # Some rows' numbers, and a value for each class.
+_TUNING_VALUES, _FEWEST_ROWS = 1 << 23, 512  # In rows times classes; but at least so many rows.
+# Shrinkages, tried outwards from 1. A table's small columns can matter, so it may go lower.
+_LOWER, _LOWER_FOR_TABLES, _HIGHER = (0.3,), (0.3, 0.1, 0.01, 0.001, 0.0001), (3.0, 10.0)
+_TOLERANCE = 0.002  # Nats of cross-entropy that count as a tie.
 
 
 @dataclass(frozen=True, eq=False)
 class FusedHead(DensityHead):
-    density: KernelDensity
     gaussians: Gaussians
     blend: Blend
     gate: Gate
     plan: shortlists.Plan | None = None  # For leave-out among these very classes; not saved.
-    n_totals = len(Totals._fields)
+    key, snug_units = "fused", 500
 
-    def score(self, batch: Tensor) -> Scored:
-        rows = self.density.space.encode(batch)
+    @classmethod
+    def fit(
+        cls, density: KernelDensity, kin: Kin, seed: int, quick: bool = False
+    ) -> tuple[Self, CalibrationRows, Measures]:
+        """On a sample of training rows that are left out in turn, which is returned with its
+        measures. If `quick`, embeddings keep the first shrinkage.
+        """
+        size = min(TUNING_ROWS, max(_FEWEST_ROWS, _TUNING_VALUES // len(density.counts)))
+        held, scatter = CalibrationRows.sample(density, kin, size, seed), Scatter.of(density, seed)
+        parts = ([held[at].log_density(density)] for at in blocks(len(held), density.batch_size))
+        (log_density,) = collect(parts, len(held))
+        check_compared(log_density.amax(1))
+        measures = _refitted(log_density, log_density, held, density)
+        _ = density.means  # Every trial needs them all, and the downdate some.
+        downdate = Downdate(density, scatter.sample, held.table, held.places, held.left_out)
+
+        def trial(shrinkage: float) -> tuple[float, Gaussians, Blend, Measures]:
+            gaussians = Gaussians.of(density, scatter.covariance(shrinkage))
+            parts = ((index, [values]) for index, values in downdate.distances(gaussians))
+            tried = measures._replace(distances=in_order(parts, len(held))[0].double())
+            blend, loss = Blend.fit(tried.without(density.minor_mask), held.classes)
+            return loss, gaussians, blend, tried
+
+        best = first = trial(1.0)
+        tie = max(_TOLERANCE, 2 / len(held))  # Few rows would favour some choice by chance.
+        table = density.space.wide and not density.space.normalize
+        for way in (_LOWER_FOR_TABLES if table else _LOWER, _HIGHER):
+            for shrinkage in (
+                way if best is first and first[0] > tie and (table or not quick) else ()
+            ):
+                if (other := trial(shrinkage))[0] < best[0] - tie:
+                    best = other
+                elif not table:
+                    break
+        _, gaussians, blend, measures = best
+        totals = Totals.of(blend.evidence(measures), measures, density.minor_mask)
+        head = cls(density, gaussians, blend, Gate.fit(totals, totals.log_sum.isinf()))
+        plan = shortlists.shortest(head, blend, measures, held.classes)
+        return replace(head, plan=plan), held, measures
+
+    def measures(self, rows: Rows) -> Measures:
         distances = self.gaussians.distances(rows).double()
-        return self.scored(Measures(self.density.log_density(rows), distances, self._counts))
+        return Measures(self.density.log_density(rows), distances, self._counts)
 
-    def scored(self, measures: Measures) -> Scored:
-        evidence = self.blend.evidence(measures)
-        return self.gated(evidence, Totals.of(evidence, measures.log_density, measures.distances))
+    def held_measures(self, held: CalibrationRows, only: int | None = None) -> Measured:
+        size = self.density.batch_size_for(only)
+        for index, distances in rebatched(self._distances(held, only), size):
+            log_density = (part := held[index]).log_density(self.density, only)
+            yield index, _refitted(log_density, distances, part, self.density, only)
 
-    def gated(self, evidence: Tensor, totals: Totals) -> Scored:
-        familiarity = self.gate.familiarity(totals)
-        scores = self.gate.scores(evidence, totals, familiarity)
-        return Scored(evidence, scores, familiarity, torch.stack(totals, 1))
-
-    def held_scores(self, held: CalibrationRows) -> RowScores:
-        if not ((plan := self.plan) and shortlists.pays(self.density, held)):
+    def held_scores(self, held: CalibrationRows, x: Any = None) -> RowScores:
+        if not (self.plan and shortlists.pays(self.density, held)):
             return super().held_scores(held)
-        lists = shortlists.Shortlists.of(
-            self._distances(held), held, self.density, self.blend, plan.length
-        )
-        return lists.scores(lists.measured(held, self.density), self.blend, self.gated, plan)
+        return shortlists.scores(self, self.blend, self.plan, held, self._distances(held))
 
-    def held_batches(self, held: CalibrationRows) -> Iterator[tuple[np.ndarray, Scored]]:
-        return ((index, self.scored(measures)) for index, measures in self.held_measures(held))
+    def evidence(self, measures: Measures) -> Tensor:
+        return self.blend.evidence(measures)
 
-    def held_measures(self, held: CalibrationRows) -> Iterator[tuple[np.ndarray, Measures]]:
-        for index, distances in _rebatched(self._distances(held), self.density.batch_size):
-            part = held[index]
-            log_density = self.density.log_density(part.rows(self.density), part.without)
-            yield index, refitted(log_density, distances, part, self.density)
+    def judged(self, evidence: Tensor, log_sums: Tensor, totals: Totals) -> tuple[Tensor, Tensor]:
+        familiarity = self.gate.familiarity(totals)
+        return self.gate.scores(evidence - log_sums, familiarity), familiarity
 
-    def rescored(self, rows: RowScores) -> RowScores:
-        scored = self.gated(rows.own[:, None], Totals(*rows.totals.T.contiguous()))
-        assert scored.familiarity is not None
-        return rows.replace(scores=scored.scores[:, 0], familiarity=scored.familiarity)
+    def with_gate(self, totals: Totals, odd: Tensor) -> Self:
+        return replace(self, gate=Gate.fit(totals, odd))
 
-    def regated(self, rows: RowScores, units: Units, kin: Kin) -> tuple["FusedHead", RowScores]:
-        """With the gate that these training rows call for, and their scores. `kin` is among them.
+    def with_class(self, density: KernelDensity, number: int) -> Self:
+        gaussians = self.gaussians.with_class(density, number)
+        return replace(self, density=density, gaussians=gaussians, plan=None)
 
-        A gate from few rows fits them more snugly than it would new ones, so each is then scored
-        under a gate that was made without it and its kin.
+    def only(self, kept: np.ndarray) -> Self:
+        gaussians = self.gaussians.only(self.density, kept)
+        return replace(self, density=self.density.only(kept), gaussians=gaussians, plan=None)
+
+    def is_shaped_by(self, classes: np.ndarray) -> bool:
+        """Were such a class's rows added again later, they would count as left out while the
+        covariance still knew them.
         """
-        usable = units.pooled.to(rows.own.device) & rows.totals[:, :2].isfinite().all(1)
+        return bool(classes[self.density.classes[self.gaussians.covariance.sample]].any())
 
-        def gated_by(chosen: Tensor) -> FusedHead:
-            return replace(self, gate=Gate.fit(Totals(*rows.totals[chosen].T.contiguous())))
+    def pack(self, tensors: Tensors) -> Contents:
+        *scales, (first, second) = vars(self.gate).values()
+        tensors["fused.scales"] = torch.tensor(scales, dtype=torch.float64)
+        levels = {"first_level": first, "second_level": second}
+        return asdict(self.blend) | self.gaussians.pack("fused", tensors) | levels
 
-        head = gated_by(usable) if usable.any() else self
-        scores = head.rescored(rows)
-        if units.pool_weights().sum() < _MANY_UNITS:
-            fold = torch.from_numpy(folds(kin, _GATE_FOLDS)).to(usable.device)
-            for own in fold == fold.unique()[:, None]:
-                if (usable & ~own).any():
-                    scores = scores.updated(own, gated_by(usable & ~own).rescored(rows[own]))
-        return head, scores
-
-    def one_class(self, held: CalibrationRows, number: int) -> tuple[Tensor, Tensor]:
-        downdate = held.downdate(self.density, self.gaussians.covariance.sample, number)
-        distances = all_distances(downdate, self.gaussians, len(held))
-        log_density = held.class_log_density(self.density, number)[:, None]
-        scored = self.scored(refitted(log_density, distances, held, self.density, number))
-        assert scored.totals is not None
-        return scored.evidence[:, 0], scored.totals
-
-    def added(self, totals: Tensor, more: Tensor) -> Tensor:
-        return torch.stack(Totals(*totals.T).plus(Totals(*more.T)), 1)
-
-    def subtracted(self, totals: Tensor, gone: Tensor) -> tuple[Tensor, Tensor]:
-        left, stale = Totals(*totals.T).minus(Totals(*gone.T))
-        return torch.stack(left, 1), stale
-
-    def with_class(self, density: KernelDensity, number: int) -> "FusedHead":
-        return FusedHead(density, self.gaussians.with_class(density, number), self.blend, self.gate)
-
-    def only(self, kept: np.ndarray) -> "FusedHead | None":
-        """A class that shaped the covariance cannot just go: were its rows added again later,
-        they would count as left out while the covariance still knew them.
-        """
-        if (gaussians := self.gaussians.only(self.density, kept)) is None:
-            return None
-        return FusedHead(self.density.only(kept), gaussians, self.blend, self.gate)
+    @classmethod
+    def unpack(cls, contents: Contents, tensors: Tensors, density: Any) -> Self:
+        numbers = {name: float(value) for name, value in contents[cls.key].items()}
+        blend = Blend(numbers["kde"], numbers["distance"], numbers["spread"])
+        scales = tensors["fused.scales"]
+        sound = all(map(math.isfinite, numbers.values())) and min(blend.kde, blend.distance) > 0
+        expect(sound and (scales[:, 0].isfinite() & (scales[:, 1] > 0)).all(), "its gate is off")
+        one, two, three, four = map(Scale._make, scales.tolist())
+        gate = Gate(one, two, three, four, (numbers["first_level"], numbers["second_level"]))
+        return cls(density, Gaussians.unpack("fused", numbers, tensors, density), blend, gate)
 
     @cached_property
     def _counts(self) -> Tensor:
         return torch.from_numpy(self.density.counts).to(self.density.device, torch.float64)
 
-    def _distances(self, held: CalibrationRows) -> Parts:
-        downdate = held.downdate(self.density, self.gaussians.covariance.sample)
+    def _distances(
+        self, held: CalibrationRows, only: int | None = None
+    ) -> Iterator[tuple[np.ndarray, Tensor]]:
+        sample = self.gaussians.covariance.sample
+        downdate = Downdate(self.density, sample, held.table, held.places, held.left_out, only)
         with progress(len(held), "calibrating") as bar:
             for index, distances in downdate.distances(self.gaussians):
                 yield index, distances
                 bar.update(len(index))
 
 
-def _rebatched(parts: Parts, size: int) -> Parts:
-    """The same rows, `size` at a time, which is what the KDE is fastest at."""
-    index, values = next(parts)
-    for more in chain(parts, [None]):
-        if more is not None:
-            index, values = np.concatenate([index, more[0]]), torch.cat([values, more[1]])
-        while len(index) >= (1 if more is None else size):
-            yield index[:size], values[:size]
-            index, values = index[size:], values[size:]
-
-
-def all_distances(downdate: Downdate, gaussians: Gaussians, total: int) -> Tensor:
-    """(n, n_classes), in the queries' order."""
-    parts = ((index, [values]) for index, values in downdate.distances(gaussians))
-    return in_order(parts, total)[0]
-
-
-def refitted(
+def _refitted(
     log_density: Tensor,
     distances: Tensor,
     held: CalibrationRows,
@@ -157,6 +160,7 @@ def refitted(
 ) -> Measures:
     """The measures of left-out rows, where each class is as large as a refit would find it."""
     columns = slice(None) if only is None else slice(only, only + 1)
+    skipped = held.left_out.counts(density.classes, len(density.counts))[:, columns]
     whole = log_density.new_tensor(density.counts[columns])
-    counts = whole - log_density.new_tensor(held.skipped(density)[:, columns].toarray())
+    counts = whole - log_density.new_tensor(skipped.toarray())
     return Measures(log_density + (whole / counts.clamp(min=1)).log_(), distances.double(), counts)

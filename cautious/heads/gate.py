@@ -7,8 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cautious._base.sums import row_log_sums, row_sums
+from cautious._base.sums import masked, row_log_sums, row_sums
+from cautious.conformal.calibration import RowScores
 from cautious.conformal.scores import log_add
+from cautious.heads.blend import Measures
 
 # The gate closes in two steps, at these shares of ordinary rows. The first costs a nat or so.
 # That empties the set where classes are easy to tell apart, and spares the sets where they are not.
@@ -27,8 +29,17 @@ class Totals(NamedTuple):
     n_classes: Tensor  # and their number.
 
     @classmethod
-    def of(cls, evidence: Tensor, log_density: Tensor, distances: Tensor) -> "Totals":
-        return cls(row_log_sums(evidence), row_log_sums(log_density), *distance_totals(distances))
+    def of(cls, evidence: Tensor, measures: Measures, minor: Tensor | None) -> "Totals":
+        """Over the classes that are not `minor`."""
+        log_density, distances, _ = measures.without(minor)
+        log_total = row_log_sums(log_density)
+        alone = evidence is measures.log_density
+        log_sum = log_total if alone else row_log_sums(masked(evidence, minor))
+        return cls(log_sum, log_total, *distance_totals(distances))
+
+    @classmethod
+    def among(cls, rows: RowScores) -> "Totals":
+        return cls(*rows.totals.T.contiguous())
 
     def plus(self, other: "Totals") -> "Totals":
         return Totals(
@@ -85,15 +96,16 @@ class Gate:
     levels: tuple[float, float]  # The familiarities at `_QUANTILES`.
 
     @classmethod
-    def fit(cls, totals: Totals) -> "Gate":
-        """From ordinary rows, each scored without its kin."""
+    def fit(cls, totals: Totals, odd: Tensor) -> "Gate":
+        """From rows that are each scored without their kin. It opens for none that is `odd`."""
         log_sum, closeness = Scale.of(totals.log_sum), Scale.of(totals.closeness)
         both = Scale.of(log_sum(totals.log_sum) + closeness(totals.closeness))
         log_total = Scale.of(totals.log_total)
         if log_total.spread == math.inf:  # Rows that are all alike must still beat an outlier.
             log_total = log_total._replace(spread=1.0)
         familiarity = cls(log_sum, closeness, both, log_total, (0, 0)).familiarity(totals)
-        finite = familiarity[familiarity.isfinite()]
+        least = familiarity.masked_fill(odd & ~odd.all(), math.inf).min()
+        finite = familiarity[familiarity.isfinite()].clamp(min=least)
         first, second = finite.quantile(finite.new_tensor(_QUANTILES)).tolist()
         return cls(log_sum, closeness, both, log_total, (first, second))
 
@@ -102,15 +114,14 @@ class Gate:
         both = self.both(self.log_sum(totals.log_sum) + self.closeness(totals.closeness))
         return both.minimum(self.log_total(totals.log_total) + _KDE_ALLOWANCE)
 
-    def scores(self, evidence: Tensor, totals: Totals, familiarity: Tensor) -> Tensor:
-        """(n, n_columns): the log probability for a familiar row, and ever lower for another.
+    def scores(self, scores: Tensor, familiarity: Tensor) -> Tensor:
+        """Lowers (n, n_columns) log probabilities in place, the more the less familiar a row is.
 
         A class with odd rows of its own has a low threshold. Those rows are clearly of that class
         and an outlier seldom is, so the first step costs an unlikely class more.
         """
         first, second = ((level - familiarity[:, None]) * _SLOPE for level in self.levels)
         step, closed = log_add(-first, 0.0).neg_().exp_(), log_add(second, 0.0)
-        scores = evidence - totals.log_sum[:, None]
         scores.add_(scores.exp().mul_(step)).sub_(closed + 1.5 * step)
         return scores.nan_to_num_(-math.inf, neginf=-math.inf)
 

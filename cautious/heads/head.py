@@ -1,14 +1,15 @@
 """What every head offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from torch import Tensor
 
 from cautious._base.inputs import count_rows
 from cautious._base.progress import blocks
+from cautious._base.tensor_file import Contents, Tensors
 from cautious.conformal.calibration import RowScores, Scored
 from cautious.density.kde import KernelDensity
 from cautious.heads.calibration_rows import CalibrationRows
@@ -20,7 +21,18 @@ class Head(ABC):
     """Features to scores. A head never changes, and knows nothing of labels or thresholds."""
 
     density: KernelDensity | None  # With one, inputs have a novelty and nearest training rows.
+    key: ClassVar[str]  # The entry of a model file that `pack` makes.
     n_totals: ClassVar[int] = 0  # The columns of a `Scored`'s totals.
+    way_to_density: ClassVar[str] = "fit it with gate=True"
+
+    @property
+    def wrapped(self) -> Any:
+        """The user's fitted classifier, if the scores come from one."""
+        return None
+
+    def accept(self, x: Any, check: Callable[[Any], Any]) -> Any:
+        """`x` after the model's `check`, in a form that `read` takes."""
+        return check(x)
 
     @abstractmethod
     def read(self, x: Any, block: slice) -> Any:
@@ -32,22 +44,32 @@ class Head(ABC):
     @abstractmethod
     def batch_size(self, x: Any) -> int: ...
 
+    @abstractmethod
+    def pack(self, tensors: Tensors) -> Any:
+        """Adds its tensors, but for its density's, and returns the rest as JSON."""
+
+    @classmethod
+    @abstractmethod
+    def unpack(cls, contents: Contents, tensors: Tensors, density: Any) -> Self: ...
+
     def batches(self, x: Any, what: str) -> Iterator[tuple[slice, Any]]:
         for block in blocks(count_rows(x), self.batch_size(x), what):
             yield block, self.read(x, block)
 
-    def honest_scores(
-        self, x: Any, classes: np.ndarray, held: CalibrationRows | None = None
-    ) -> RowScores:
-        """The scores of labelled rows, as new inputs would get them.
-
-        `held` has the same rows, with the training rows that each must be scored without.
+    def held_batches(self, held: CalibrationRows, x: Any) -> Iterator[tuple[np.ndarray, Scored]]:
+        """Some calibration rows' numbers and the scores that new inputs would get, until all have
+        come. `x` has the same rows as they were given, for a head that needs those.
         """
-        parts = (
-            RowScores.of(self.score(batch), classes[block])
-            for block, batch in self.batches(x, "calibrating")
-        )
-        return RowScores.collect(parts, len(classes))
+        for block, batch in self.batches(x, "calibrating"):
+            yield np.arange(block.start, block.stop), self.score(batch)
+
+    def held_scores(self, held: CalibrationRows, x: Any = None) -> RowScores:
+        parts = ((at, RowScores.of(s, held.classes[at])) for at, s in self.held_batches(held, x))
+        return RowScores.in_order(parts, len(held))
+
+    def beside(self, rows: RowScores) -> Self:
+        """Ready to score new inputs that are ranked among these calibration `rows`."""
+        return self
 
     def probabilities(self, evidence: Tensor) -> Tensor:
         """(n, n_classes) from a `Scored`'s evidence."""

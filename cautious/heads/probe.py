@@ -50,6 +50,8 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         """The same classifier as a fitted `regression`."""
         probe = cls(regression.C, normalize=False)
         probe.normalize_ = False
+        if hasattr(regression, "feature_names_in_"):
+            probe.feature_names_in_ = regression.feature_names_in_
         return probe._copy(regression)
 
     @property

@@ -4,7 +4,7 @@ The other classes only add to a row's totals, by an estimate. A fit first checks
 this leaves the quantiles of the scores where they are.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,21 +13,21 @@ import torch
 from torch import Tensor
 
 from cautious._base.arrays import Columns, by_class
-from cautious.conformal.calibration import RowScores, Scored
+from cautious._base.sums import masked
+from cautious.conformal.calibration import RowScores
 from cautious.conformal.scores import log_add
 from cautious.density.kde import KernelDensity
 from cautious.density.leave_out import same_group
 from cautious.density.rows import distance_blocks
 from cautious.heads.blend import Blend, Measures
 from cautious.heads.calibration_rows import CalibrationRows
+from cautious.heads.density_head import DensityHead
 from cautious.heads.gate import Totals, distance_totals
 
 _LENGTHS = (16, 32, 64, 128, 256, 512, 1024)
 _GAIN = 8  # A list must be this many times shorter than all classes.
 _QUANTILE_ERROR = 0.004  # How far a list may move a quantile's level, on average.
 _CLASS_PRODUCTS = 500_000_000  # Turning to one more class takes as long as so many products.
-
-Gated = Callable[[Tensor, Totals], Scored]
 
 
 class Plan(NamedTuple):
@@ -45,36 +45,23 @@ class Shortlists(Columns):
     totals: Tensor  # (n, 3) as `distance_totals`
 
     @classmethod
-    def of(
-        cls,
-        parts: Iterable[tuple[np.ndarray, Tensor]],
-        held: CalibrationRows,
-        density: KernelDensity,
-        blend: Blend,
-        length: int,
-    ) -> "Shortlists":
-        """parts: some rows' numbers in `held` and their distances, until all have come."""
-        own, counts = held.traits.classes, torch.from_numpy(density.counts).double()
-        lists = ((at, cls.among(values, own[at], counts, blend, length)) for at, values in parts)
-        return cls.in_order(lists, len(held))
-
-    @classmethod
     def among(
-        cls, distances: Tensor, own: Tensor, counts: Tensor, blend: Blend, length: int
+        cls, distances: Tensor, truth: np.ndarray, density: KernelDensity, blend: Blend, length: int
     ) -> "Shortlists":
-        evidence = blend.gaussian(distances, counts).scatter_(1, own[:, None], -torch.inf)
+        own, counts = torch.from_numpy(truth), torch.from_numpy(density.counts).double()
+        others = masked(distances, density.minor_mask, torch.inf)
+        evidence = blend.gaussian(others, counts).scatter_(1, own[:, None], -torch.inf)
         best = evidence.topk(length - 1)
         peak = best.values[:, -1:]
         rest = evidence.sub_(peak).scatter_(1, best.indices, -torch.inf).clamp_(min=-60).exp_()
         rest = rest.sum(1).log_().add_(peak[:, 0]).nan_to_num_(-torch.inf, neginf=-torch.inf)
         classes = torch.cat([own[:, None], best.indices], 1)
-        totals = torch.stack(distance_totals(distances), 1)
+        totals = torch.stack(distance_totals(others), 1)
         return cls(classes, distances.gather(1, classes), rest.double(), totals)
 
     def measured(self, held: CalibrationRows, density: KernelDensity) -> Measures:
-        """Of the listed classes, for training rows. Each class meets all of its rows at once."""
-        without, positions = held.left_out, held.source
-        assert isinstance(positions, np.ndarray)
+        """Of the listed classes. Each class meets all of its rows at once."""
+        without = held.left_out
         listed, length = self.classes.numpy().ravel(), self.classes.shape[1]
         sums, counts = torch.empty(2, len(listed), dtype=torch.float64)
         pairs, rate = without.pairs.tocsc(), -1 / (2 * density.bandwidth**2)
@@ -85,7 +72,7 @@ class Shortlists(Columns):
             at = np.searchsorted(asking, theirs)
             real = np.append(asking, -1)[at] == theirs
             at, rows = at[real], np.repeat(rows, np.diff(ends))[real]
-            queries = density.rows[positions[asking]]
+            queries = held.table[held.places[asking]]
             for block, distances in distance_blocks(queries, density.rows[span]):
                 skipped = same_group(without.groups[asking[block], None], without.row_groups[span])
                 inside = (block.start <= at) & (at < block.stop)
@@ -105,28 +92,50 @@ class Shortlists(Columns):
         crowd = self.rest - blend.gaussian(last.distances, last.counts).median(1).values
         return self.rest + blend.kde * log_density, crowd.nan_to_num_(0, 0) + log_density
 
-    def scores(self, measures: Measures, blend: Blend, gated: Gated, plan: Plan) -> RowScores:
+    def scores(self, measures: Measures, head: DensityHead, blend: Blend, plan: Plan) -> RowScores:
         evidence, others = blend.evidence(measures), self.others(measures, blend)
+        minor = None if (mask := head.density.minor_mask) is None else mask[self.classes]
         log_sum, log_total = (
-            log_add(listed.logsumexp(1), rest + offset)
+            log_add(masked(listed, minor).logsumexp(1), rest + offset)
             for listed, rest, offset in zip(
                 (evidence, measures.log_density), others, plan[1:], strict=True
             )
         )
-        totals = Totals(log_sum, log_total, *self.totals.T)
-        rows = RowScores.of(gated(evidence, totals), np.zeros(len(self), dtype=np.int64))
+        scored = head.gated(evidence, Totals(log_sum, log_total, *self.totals.T), minor)
+        rows = RowScores.of(scored, np.zeros(len(self), dtype=np.int64))
         return rows.replace(
             classes=self.classes[:, 0].clone(),
             best=self.classes.gather(1, rows.best[:, None])[:, 0],
         )
 
 
-def shortest(measures: Measures, exact: RowScores, blend: Blend, gated: Gated) -> Plan | None:
-    """The shortest lists under which a sample keeps its `exact` quantiles, if any are short."""
-    for length in _LENGTHS:
-        if _GAIN * length > measures.distances.shape[1] or measures.distances.is_cuda:
-            break
-        lists = Shortlists.among(measures.distances, exact.classes, measures.counts, blend, length)
+def scores(
+    head: DensityHead,
+    blend: Blend,
+    plan: Plan,
+    held: CalibrationRows,
+    distances: Iterable[tuple[np.ndarray, Tensor]],
+) -> RowScores:
+    """distances: some rows' numbers in `held` and their distances, until all have come."""
+    parts = (
+        (at, Shortlists.among(values, held.classes[at], head.density, blend, plan.length))
+        for at, values in distances
+    )
+    lists = Shortlists.in_order(parts, len(held))
+    return lists.scores(lists.measured(held, head.density), head, blend, plan)
+
+
+def shortest(head: DensityHead, blend: Blend, measures: Measures, truth: np.ndarray) -> Plan | None:
+    """The shortest lists under which a sample keeps its exact quantiles, if any are short."""
+    lengths = [length for length in _LENGTHS if _GAIN * length <= (~head.density.minor).sum()]
+    if not lengths or measures.distances.is_cuda:
+        return None
+    major = ~head.density.minor[truth]
+    measures, truth = Measures(*(part[major] for part in measures)), truth[major]
+    exact = RowScores.of(head.scored(measures), truth)
+    measures = measures.without(head.density.minor_mask)
+    for length in lengths:
+        lists = Shortlists.among(measures.distances, truth, head.density, blend, length)
         listed = Measures(*(part.gather(1, lists.classes) for part in measures))
         truths = (
             values.scatter(1, lists.classes, -torch.inf).logsumexp(1)
@@ -136,7 +145,7 @@ def shortest(measures: Measures, exact: RowScores, blend: Blend, gated: Gated) -
             true - guess for true, guess in zip(truths, lists.others(listed, blend), strict=True)
         )
         plan = Plan(length, *(gap.nanmedian().nan_to_num(0, 0, 0).item() for gap in gaps))
-        rough = lists.scores(listed, blend, gated, plan)
+        rough = lists.scores(listed, head, blend, plan)
         shifts = (
             _shift(exact.scores, rough.scores),
             _shift(exact.familiarity, rough.familiarity),
@@ -150,9 +159,8 @@ def shortest(measures: Measures, exact: RowScores, blend: Blend, gated: Gated) -
 def pays(density: KernelDensity, held: CalibrationRows) -> bool:
     """A holdout is always scored in full, so that its guarantee stays exact."""
     n_classes, products = len(density.counts), len(held) * density.rows.values.numel()
-    return (
-        products > _CLASS_PRODUCTS * n_classes and held.holdout is None and not density.truncation
-    )
+    own_rows = held.places.min() < len(density.rows)
+    return bool(products > _CLASS_PRODUCTS * n_classes and own_rows and not density.truncation)
 
 
 def _shift(exact: Tensor, rough: Tensor) -> float:

@@ -1,22 +1,26 @@
 """A scikit-learn classifier as a head, with or without a density to gate it."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from cautious._base.arrays import to_numpy, to_tensor
 from cautious._base.errors import CautiousError
-from cautious._base.inputs import as_columns, as_matrix, read_rows
-from cautious._base.sums import row_log_sums
-from cautious.conformal.calibration import RowScores, Scored
+from cautious._base.inputs import as_columns, as_matrix, as_rows, read_rows
+from cautious._base.tensor_file import Contents, Tensors, expect
+from cautious.conformal.calibration import Scored
+from cautious.conformal.score_rule import ScoreRule, two_columns
 from cautious.conformal.scores import gated
 from cautious.density.kde import KernelDensity
 from cautious.heads.calibration_rows import CalibrationRows
 from cautious.heads.head import Head, rows_at_once
-from cautious.heads.probabilities import ScoreRule, two_columns
+from cautious.heads.probe import LinearProbe
 
 
 class Classifier(Protocol):
@@ -57,6 +61,15 @@ class WrappedHead(Head):
     rule: ScoreRule
     density: KernelDensity | None = None
     log_floor: float = 0.0
+    key = "probe"
+
+    @property
+    def wrapped(self) -> Any:
+        return self.estimator.estimator if isinstance(self.estimator, Named) else self.estimator
+
+    def accept(self, x: Any, check: Callable[[Any], Any]) -> Any:
+        check(x)
+        return as_rows(x)
 
     def read(self, x: Any, block: slice) -> Any:
         return read_rows(x, block)
@@ -68,23 +81,47 @@ class WrappedHead(Head):
 
     def score(self, batch: Any, log_total: Tensor | None = None) -> Scored:
         if self.density is not None and log_total is None:
-            rows = self.density.space.encode(as_matrix(batch))
-            log_total = row_log_sums(self.density.log_density(rows)).cpu()
+            log_total = self.density.log_total(self.density.space.encode(as_matrix(batch))).cpu()
         p = probabilities_of(self.estimator, batch)
         if not p.sum().isfinite():
             raise CautiousError("the estimator gave NaN probabilities; check its inputs.")
         scores = self.rule(p, batch) if log_total is None else gated(p, log_total, self.log_floor)
         return Scored(p, scores, log_total)
 
-    def honest_scores(
-        self, x: Any, classes: np.ndarray, held: CalibrationRows | None = None
-    ) -> RowScores:
+    def held_batches(self, held: CalibrationRows, x: Any) -> Iterator[tuple[np.ndarray, Scored]]:
         """Only the gate can leave rows out: the estimator must not have seen `x` or its kin."""
-        if held is None or self.density is None:
-            return super().honest_scores(x, classes)
-        log_totals = held.log_totals(self.density).cpu()
-        parts = (
-            RowScores.of(self.score(batch, log_totals[block]), classes[block])
-            for block, batch in self.batches(x, "calibrating")
+        for block, batch in self.batches(x, "calibrating"):
+            gate, part = self.density, held[block]
+            total = None if gate is None else gate.log_total(part.rows, part.without).cpu()
+            yield np.arange(block.start, block.stop), self.score(batch, total)
+
+    def pack(self, tensors: Tensors) -> Contents:
+        probe = (
+            self.wrapped.estimator if isinstance(self.wrapped, FrozenEstimator) else self.wrapped
         )
-        return RowScores.collect(parts, len(classes))
+        probe = LinearProbe.of(probe) if type(probe) is LogisticRegression else probe
+        if type(probe) is not LinearProbe:
+            raise CautiousError(
+                f"a model file holds no code, so it cannot hold a {type(probe).__name__}. Use "
+                'LinearProbe or LogisticRegression, or save a "precomputed" model and keep the '
+                "estimator yourself."
+            )
+        tensors["probe.coef"] = torch.from_numpy(probe.coef_)
+        tensors["probe.intercept"] = torch.from_numpy(probe.intercept_)
+        columns = list(getattr(probe, "feature_names_in_", ())) or None
+        settings = {"C": float(probe.C), "normalize": probe.normalize_, "columns": columns}
+        return settings | {"log_floor": self.log_floor}
+
+    @classmethod
+    def unpack(cls, contents: Contents, tensors: Tensors, density: Any) -> Self:
+        own = contents[cls.key]
+        probe = LinearProbe(own["C"], normalize=bool(own["normalize"]))
+        probe.classes_, probe.normalize_ = contents["classes"], bool(own["normalize"])
+        probe.coef_, probe.intercept_ = (
+            tensors[f"probe.{n}"].numpy() for n in ("coef", "intercept")
+        )
+        sound = probe.coef_.shape[:-1] == probe.intercept_.shape == probe.classes_.shape
+        expect(sound, "its probe is off")
+        if own["columns"] is not None:
+            probe.feature_names_in_ = np.array(list(own["columns"]), dtype=object)
+        return cls(probe, ScoreRule.of(contents["settings"]), density, float(own["log_floor"]))

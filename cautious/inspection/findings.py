@@ -11,11 +11,13 @@ from cautious.features.feature_set import FeatureSet
 from cautious.inspection.copies import find_copies
 from cautious.inspection.labels import Judgement, judge
 from cautious.kin.search import Pairs
+from cautious.kin.strays import find_strays
+from cautious.model.corpus import Corpus, Given
 from cautious.model.explain import Paths, supports
-from cautious.model.schema import Labelled
 from cautious.sources.source import LABEL, TRAIN, Source
 
 _ODD = -3  # In spreads of familiarity.
+_LENIENCY = 0.5  # In spreads. A list to look through can afford more rows than a fit keeps out.
 # name: a title, what to do, and how much it matters.
 KINDS = {
     "unreadable": ("Unreadable files", "They are passed over. Mend or delete them.", "ambiguous"),
@@ -64,7 +66,7 @@ def inspect(
     ] + [Finding("unlabelled", *row, "It is in no class.") for row in _described(loose)]
     rows = data.rows(data.source.labelled()) if 0 < len(loose) < len(data) else data
     given = rows.features, rows.source.labels(), rows.source.groups(groups) if groups else None
-    judged = judge(Labelled.of(*given), device, seed)
+    judged = judge(Corpus.of(Given(*given)), device, seed)
     findings += _judged(judged, rows, seed)
     figures = {"n": len(data.inputs), **_census(rows.source, alpha)}
     figures["counts"] = {kind: sum(one.kind == kind for one in findings) for kind in KINDS}
@@ -127,18 +129,23 @@ def _judged(judged: Judgement, data: FeatureSet, seed: int) -> list[Finding]:
         "Another split has the same image, or one very like it.",
     )
     copied("copy_across_labels", copies.other_label, "It seems to have another label too.")
-    odd = (judged.familiarity < _ODD) & (density.counts[density.classes] > 1)
-    doubted = np.flatnonzero(judged.doubted & ~odd)
-    doubted = doubted[np.argsort(-judged.suspicion[doubted], kind="stable")]
+    lone = density.minor[density.classes]  # Such a label is often a slip of the hand.
+    odd = (judged.familiarity < _ODD) | find_strays(
+        density.space, density.rows, judged.kin, _LENIENCY
+    )
+    suspicion = np.where(lone, judged.suspicion.max(), judged.suspicion)
+    doubted = np.flatnonzero((judged.doubted & ~odd) | lone)
+    doubted = doubted[np.argsort(-suspicion[doubted], kind="stable")]
     if len(doubted):
         wanted = judged.likelier[doubted, None] == np.arange(len(judged.labels))
         x = Subset(data.features, ids[doubted])
         for row, found in zip(
-            doubted, supports(density, x, wanted, judged.labels, Paths.of(None, 0), 1), strict=True
+            doubted, supports(density, x, wanted, judged.labels, Paths.of(None), 1), strict=True
         ):
             ((label, (near,)),) = found.items()
             detail = f"It looks more like {label}."
-            note("wrong_label", row, detail, near.row, float(judged.suspicion[row]))
+            detail = "Hardly any other input has this label. " * bool(lone[row]) + detail
+            note("wrong_label", row, detail, near.row, float(suspicion[row]))
     for row in sorted(np.flatnonzero(odd), key=judged.familiarity.__getitem__):
         note(
             "no_class",

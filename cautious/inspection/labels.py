@@ -16,10 +16,10 @@ from cautious.heads.blend import Measures
 from cautious.heads.calibration_rows import CalibrationRows
 from cautious.heads.density_fit import fit_density
 from cautious.heads.fused import FusedHead
-from cautious.heads.fused_fit import fit_measured
 from cautious.inspection.odds import Odds
 from cautious.kin.kin import Kin, KinSettings
-from cautious.model.schema import Labelled, Schema
+from cautious.model.corpus import Corpus, Given
+from cautious.model.schema import Schema
 
 _DOUBTED = 3  # A label is doubted if it is so many times less likely than the average other one.
 
@@ -46,31 +46,32 @@ def find_label_errors(
     """(n,) float64, higher for a label that is more suspect.
 
     It is minus the log probability that the other rows give the label. Copies of a row, and the
-    rows of its group, have no say. A row that is alone in its class gets 0.
+    rows of its group, have no say. The rows of a class of only one or two get 0.
     """
     x = Schema.of("find_label_errors", features).check(features)
-    judged = judge(Labelled.of(x, labels, groups), device, random_state)
+    judged = judge(Corpus.of(Given(x, labels, groups)), device, random_state)
     suspicion = np.zeros(len(x))
     suspicion[to_numpy(judged.density.ids)] = judged.suspicion
     return suspicion
 
 
-def judge(data: Labelled, device: str, seed: int) -> Judgement:
+def judge(data: Corpus, device: str, seed: int) -> Judgement:
     if len(data) < 2:
         raise CautiousError("there is one sample, and nothing to compare it with; give more.")
-    kind = decide_kind(data.x, np.unique(data.labels, return_inverse=True)[1])
-    data = data.without_blanks(kind)
-    labels, classes = np.unique(data.labels, return_inverse=True)
-    looked_for = data.groups, KinSettings(seed=seed)
+    data = data.without_blanks(kind := decide_kind(data.x, data.codes))
+    data = data.training(labels := np.unique(data.labels))
+    looked_for, place = (data.groups, KinSettings(seed=seed)), scoring_device(device)
     density, kin = fit_density(
-        data.x, classes, kind, looked_for, device=scoring_device(device), seed=seed
+        data.x, data.classes(labels), kind, looked_for, device=place, seed=seed, with_strays=True
     )
-    head, sample, measures = fit_measured(density, kin, seed, quick=True)
-    odds = Odds.fit(head.blend, measures, sample.traits.classes.to(density.device))
-    if len(sample) == len(data) and isinstance(sample.source, np.ndarray):
-        batches = iter([(sample.source, measures)])
+    head, sample, measures = FusedHead.fit(density, kin, seed, quick=True)
+    truth = torch.from_numpy(sample.classes).to(place)
+    odds = Odds.fit(head.blend, measures.without(density.minor_mask), truth)
+    if len(sample) == len(data):
+        batches = iter([(sample.places, measures)])
     else:
-        batches = head.held_measures(CalibrationRows.of_training(kin, np.arange(len(data))))
+        everyone = CalibrationRows.of_training(density, kin, np.arange(len(data)))
+        batches = head.held_measures(everyone)
     parts = ((at, _judged(head, odds, part, density.classes[at])) for at, part in batches)
     return Judgement(
         labels, density.renamed(data.ids), kin, *map(to_numpy, in_order(parts, len(data)))
@@ -78,7 +79,8 @@ def judge(data: Labelled, device: str, seed: int) -> Judgement:
 
 
 def _judged(head: FusedHead, odds: Odds, measures: Measures, classes: np.ndarray) -> list[Tensor]:
-    log_p, familiarity = odds.log_probabilities(measures), head.scored(measures).familiarity
+    log_p = odds.log_probabilities(measures.without(head.density.minor_mask))
+    familiarity = head.scored(measures).familiarity
     assert familiarity is not None
     own = torch.from_numpy(classes).to(log_p.device)[:, None]
     suspicion = log_p.gather(1, own)[:, 0].neg().nan_to_num_(0, 0)

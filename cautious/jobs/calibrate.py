@@ -1,7 +1,8 @@
 """From labelled data to a saved model, or from a saved model and a holdout to a new one."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,20 @@ import numpy as np
 
 from cautious._base.errors import CautiousError, listing
 from cautious._base.files import changing
+from cautious.estimators.base import SetClassifier
+from cautious.estimators.classifier import CautiousClassifier
+from cautious.estimators.wrapper import ConformalClassifier
 from cautious.evaluation.metrics import Figures, evaluation
+from cautious.evaluation.outlook import Outlook, outlook
 from cautious.features.feature_set import FeatureSet, inputs_of
-from cautious.heads.precomputed import PrecomputedHead
 from cautious.heads.probe import LinearProbe
 from cautious.jobs import division
 from cautious.jobs.division import Division, Recipe
 from cautious.jobs.policy import PolicyChanges, load_model
 from cautious.jobs.reading import Reader
-from cautious.model import file, kde, precomputed, wrapped
+from cautious.model import changes, file, wrapped
 from cautious.model.model import Model
-from cautious.model.outlook import Outlook, outlook
-from cautious.model.settings import KdeSettings, Policy, Settings, WrapperSettings, check_unchanged
+from cautious.model.settings import Policy, Settings, check_unchanged
 from cautious.sources.levels import level_of
 
 
@@ -68,14 +71,9 @@ def calibrate(
 
 def fit(settings: Settings, policy: Policy, parts: Division, groups: str | None) -> Model:
     """A KDE, or for a wrapper's settings a `LinearProbe`."""
-    source = parts.train.source
     held = None if parts.holdout is None else division.holdout_arguments(parts.holdout, groups)
-    given = (*division.arguments(parts.train, groups), held, source.files())
-    if isinstance(settings, WrapperSettings):
-        model = wrapped.fit(LinearProbe(), settings, policy, *given)
-    else:
-        assert isinstance(settings, KdeSettings)
-        model = kde.fit(settings, policy, *given)
+    make = partial(wrapped.fit, LinearProbe()) if settings.wraps else changes.fit
+    model = make(settings, policy, division.arguments(parts.train, groups), held)
     return annotated(model, parts, groups)
 
 
@@ -84,21 +82,22 @@ def annotated(model: Model, parts: Division, groups: str | None) -> Model:
     source = parts.train.source
     return model.with_notes(
         class_names=source.class_names,
-        caveat=parts.caveat,
+        caveat=parts.caveat or model.notes.caveat,
         group_column=groups,
         label_level=level_of(source),
     )
 
 
 def _settings(request: Request, device: str) -> Settings:
-    if request.probe:
-        _check_known(WrapperSettings, request.settings, "--probe")
-        return WrapperSettings(**request.settings, gate=True, device=device)
-    return KdeSettings(**request.settings, device=device)
+    if not request.probe:
+        return Settings(**request.settings, device=device)
+    _check_known(ConformalClassifier, request.settings, "--probe")
+    given: dict[str, Any] = {"conformity": "lac"} | request.settings
+    return Settings(**given, wraps=True, gate=True, device=device)
 
 
-def _check_known(kind: type[Settings], given: dict[str, Any], what: str) -> None:
-    if foreign := given.keys() - {field.name for field in fields(kind)}:
+def _check_known(kind: type[SetClassifier], given: dict[str, Any], what: str) -> None:
+    if foreign := given.keys() - kind._get_param_names():
         raise CautiousError(f"{what} takes no {listing(sorted(foreign))}; drop one or the other.")
 
 
@@ -120,7 +119,7 @@ def _read(
 def _recalibrated(
     model: Model, holdout: Path | None, request: Request, reader: Reader
 ) -> tuple[Model, Any]:
-    """The new model, and the features that set its thresholds."""
+    """The new model, and for a wrapped classifier the features that set its thresholds."""
     recipe = request.recipe
     if holdout is None:
         raise CautiousError("to recalibrate a saved model, give labelled data with --holdout.")
@@ -129,7 +128,8 @@ def _recalibrated(
             "--probe and --test-fraction cannot change in a saved model; calibrate from the "
             "training data instead."
         )
-    _check_known(type(model.settings), request.settings, "this model")
+    kind = ConformalClassifier if model.settings.wraps else CautiousClassifier
+    _check_known(kind, request.settings, "this model")
     settings = replace(model.settings, **request.settings)
     check_unchanged(model.settings, settings)
     reader.follow(model)
@@ -139,11 +139,7 @@ def _recalibrated(
     )
     held = division.share_of(held, recipe.holdout_fraction, groups, settings)
     given = (division.arguments if recipe.groups else division.holdout_arguments)(held, groups)
-    if isinstance(settings, KdeSettings):
-        model = kde.calibrate(model, settings, *given)
-    elif isinstance(settings, WrapperSettings) and isinstance(model.head, PrecomputedHead):
-        model = precomputed.calibrate(settings, model.policy, *given)
-    elif isinstance(settings, WrapperSettings):
-        model = wrapped.calibrate(model, settings, *given)
-    column = model.notes.group_column or groups
-    return model.with_notes(caveat=division.caveat(held.source), group_column=column), held.features
+    model = (wrapped if settings.wraps else changes).calibrate(model, settings, given)
+    caveat, column = division.caveat(held.source), model.notes.group_column or groups
+    model = model.with_notes(caveat=caveat or model.notes.caveat, group_column=column)
+    return model, held.features if settings.wraps else None

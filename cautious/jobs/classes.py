@@ -61,26 +61,17 @@ def _with_class(
         aside = reader.readable(more.select(division.holdout_rows(inputs_of(more))))
     recipe = division.Recipe(groups, leave_one_out=model.leaves_one_out)
     parts = division.divide(rows, aside, recipe, model.settings, has_test)
-    x, _, names = division.arguments(parts.train, groups)
-    held_x = held_names = None
-    if parts.holdout is not None:
-        held_x, _, held_names = division.holdout_arguments(parts.holdout, groups)
-    model = changes.add_class(
-        model,
-        _typed(name, model.classes),
-        x,
-        names,
-        holdout=held_x,
-        holdout_groups=held_names,
-        alpha=alpha,
-        paths=parts.train.source.files(),
+    given = division.arguments(parts.train, groups)
+    holdout_rows = (
+        None if parts.holdout is None else division.holdout_arguments(parts.holdout, groups)
     )
+    model = changes.add_class(model, _typed(name, model.classes), given, holdout_rows, alpha)
     model = model.with_notes(
         class_names=rows.source.class_names | model.notes.class_names,
         caveat=model.notes.caveat or parts.caveat,
         group_column=model.notes.group_column or groups,
     )
-    return model, len(x)
+    return model, len(given.x)
 
 
 def remove_class(

@@ -9,14 +9,14 @@ import numpy as np
 
 from cautious._base.arrays import by_class
 from cautious._base.errors import CautiousError, warn
+from cautious.evaluation.outlook import Outlook, outlook
 from cautious.features.extraction import run
 from cautious.features.spec import full_name
 from cautious.features.weights import check_name
 from cautious.jobs import division
 from cautious.jobs.reading import Reader
-from cautious.model import kde
-from cautious.model.outlook import Outlook, outlook
-from cautious.model.settings import KdeSettings, Policy
+from cautious.model import changes
+from cautious.model.settings import Policy, Settings
 from cautious.sources.source import Source
 
 BACKBONES = ("dinov2", "inception_v3.tv_in1k", "convnext_tiny.fb_in22k")
@@ -56,7 +56,7 @@ def compare(
     sample = found[_sample(found.labels(), images, seed)]
     if groups:
         sample.groups(groups)
-    settings = KdeSettings(device=reader.choice.device, random_state=seed % 2**32)
+    settings = Settings(device=reader.choice.device, random_state=seed % 2**32)
     trials, failures = [], {}
     for name in dict.fromkeys(backbones):
         own = replace(reader, choice=replace(reader.choice, name=name))
@@ -76,7 +76,7 @@ def _trial(
     name: str,
     sample: Source,
     reader: Reader,
-    settings: KdeSettings,
+    settings: Settings,
     policy: Policy,
     groups: str | None,
 ) -> Trial:
@@ -85,7 +85,9 @@ def _trial(
     start = time.perf_counter()
     rows = reader.readable(sample)
     rate = len(rows) / (time.perf_counter() - start)
-    return Trial(name, outlook(kde.fit(settings, policy, *division.arguments(rows, groups))), rate)
+    return Trial(
+        name, outlook(changes.fit(settings, policy, division.arguments(rows, groups))), rate
+    )
 
 
 def _worth(outlook: Outlook) -> float:

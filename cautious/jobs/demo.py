@@ -9,7 +9,7 @@ from cautious.jobs.division import Division
 from cautious.jobs.reading import Reader
 from cautious.jobs.reports import reporter
 from cautious.model import file
-from cautious.model.settings import KdeSettings, Policy
+from cautious.model.settings import Policy, Settings
 from cautious.sources import generated
 
 TRAIN, _TEST, _NOISE = 600, 300, 40
@@ -20,9 +20,7 @@ def demo(folder: Path, model_path: Path, report: Path, reader: Reader) -> dict[s
     write_report, digits = reporter(report, model_path, False, lambda _: None), generated.digits()
     train = reader.read(generated.save(digits[:TRAIN], folder / "train"))
     test = reader.read(generated.save(digits[TRAIN : TRAIN + _TEST], folder / "test"))
-    model = fit(
-        KdeSettings(device=reader.choice.device), Policy(), Division(train, None, None), None
-    )
+    model = fit(Settings(device=reader.choice.device), Policy(), Division(train, None, None), None)
     file.save(model, model_path)
     result = evaluation(model, test.features, test.labels, listed=True)
     write_report(result.results, result.figures, test, result.rows)

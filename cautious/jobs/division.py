@@ -1,7 +1,6 @@
 """Which of a labelled `FeatureSet`'s rows fit a model, which calibrate it and which test it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,11 +10,10 @@ from cautious.features.feature_set import FeatureSet
 from cautious.kin.groups import as_groups
 from cautious.kin.kin import Kin
 from cautious.kin.splits import set_aside
+from cautious.model.corpus import Given
 from cautious.model.settings import Settings
 from cautious.sources import imagenet
 from cautious.sources.source import LABEL, TEST, TRAIN, TRAINED, VAL, Source
-
-Arguments = tuple[Any, np.ndarray, np.ndarray | None]  # `X, y, groups` for a model.
 
 
 @dataclass(frozen=True)
@@ -91,11 +89,14 @@ def divide(
     return Division(data, holdout, test)
 
 
-def arguments(data: FeatureSet, groups: str | None) -> Arguments:
-    return data.features, data.source.labels(), data.source.groups(groups) if groups else None
+def arguments(data: FeatureSet, groups: str | None) -> Given:
+    source = data.source
+    return Given(
+        data.features, source.labels(), source.groups(groups) if groups else None, source.files()
+    )
 
 
-def holdout_arguments(data: FeatureSet, groups: str | None) -> Arguments:
+def holdout_arguments(data: FeatureSet, groups: str | None) -> Given:
     """A holdout may lack the groups that the training rows have."""
     return arguments(data, groups if groups and data.source.has_column(groups) else None)
 
@@ -121,12 +122,12 @@ def caveat(calibration: Source) -> str | None:
 
 
 def _part(
-    data: FeatureSet, fraction: float, given: Arguments, settings: Settings
+    data: FeatureSet, fraction: float, given: Given, settings: Settings
 ) -> tuple[FeatureSet, FeatureSet]:
     """The rest, and a seeded `fraction` of each class, with kin kept on one side."""
-    fraction, (x, y, groups) = check_share("holdout fraction", fraction), given
+    fraction, (x, y, groups, _) = check_share("holdout fraction", fraction), given
     classes = np.unique(y, return_inverse=True)[1]
-    kind = decide_kind(x, classes, getattr(settings, "normalize", "auto"))
+    kind = decide_kind(x, classes, settings.normalize)
     aside = set_aside(Kin.find(x, classes, as_groups(groups, len(y)), settings.kin, kind), fraction)
     if not aside.any():
         raise CautiousError(

@@ -8,7 +8,7 @@ from cautious.evaluation.row_results import row_results
 from cautious.evaluation.sentences import fdr_lines
 from cautious.features.feature_set import concatenated
 from cautious.jobs.division import split_for
-from cautious.jobs.policy import BudgetOptions, PolicyChanges, load_model
+from cautious.jobs.policy import PolicyChanges, load_model
 from cautious.jobs.reading import Reader
 from cautious.jobs.reports import reporter
 from cautious.model.model import Model
@@ -23,7 +23,6 @@ def evaluate(
     data: Path,
     reader: Reader,
     changes: PolicyChanges,
-    options: BudgetOptions,
     include_seen: bool = False,
     report: Path | None = None,
     overwrite: bool = False,
@@ -31,7 +30,7 @@ def evaluate(
     """On the data's test split, else its val split, else all of it."""
     write_report = reporter(report, path, overwrite, reader.log)
     model = load_model(path, reader.choice.device, changes).checked()
-    budget = options.budget(model, changes)
+    budget = changes.budget(model)
     reader.follow(model)
     rows = reader.read(data, lambda source: split_for(source, TEST, VAL))
     result = evaluation(

@@ -27,6 +27,9 @@ class PolicyChanges:
     max_error_rate: float | None = None
     confidence: float | None = None
     no_error_rate: bool = False  # Drop the model's own.
+    max_errors: float | None = None  # These three are for one batch, and no part of a policy.
+    rule: str | None = None
+    only_label: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("alpha", "novelty_level", "max_error_rate", "confidence"):
@@ -51,23 +54,17 @@ class PolicyChanges:
             novelty_level=self.novelty_level or policy.novelty_level,
         )
 
-
-@dataclass(frozen=True)
-class BudgetOptions:
-    """What a budget has beyond the policy's error rate."""
-
-    max_errors: float | None = None
-    rule: str | None = None
-    only_label: str | None = None
-
-    def budget(self, model: Model, changes: PolicyChanges) -> Budget | None:
-        """For a model that has the `changes` applied. It is checked before any image is read."""
-        if self == BudgetOptions():
+    def budget(self, model: Model) -> Budget | None:
+        """For a model that has these changes applied. It is checked before any image is read."""
+        if (self.max_errors, self.rule, self.only_label) == (None, None, None):
             return model.policy.budget
         model.class_number(self.only_label)
-        rate, rule = changes.max_error_rate, self.rule or "direct"
         return model.policy.budget_for(
-            self.max_errors, rate, rule, self.only_label, changes.confidence
+            self.max_errors,
+            self.max_error_rate,
+            self.rule or "direct",
+            self.only_label,
+            self.confidence,
         )
 
 

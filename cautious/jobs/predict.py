@@ -15,7 +15,7 @@ from cautious.conformal.shift import Shift
 from cautious.evaluation.metrics import unlabelled_figures
 from cautious.evaluation.row_results import row_results
 from cautious.jobs import prediction_file, table_file
-from cautious.jobs.policy import BudgetOptions, PolicyChanges, load_model
+from cautious.jobs.policy import PolicyChanges, load_model
 from cautious.jobs.reading import Reader
 from cautious.jobs.reports import reporter
 from cautious.jobs.streaming import Outcome, outcomes
@@ -36,7 +36,6 @@ def predict(
     output: Path | Callable[[Model, Line], object],
     reader: Reader,
     changes: PolicyChanges,
-    options: BudgetOptions,
     report: Path | None = None,
     overwrite: bool = False,
 ) -> Summary | None:
@@ -46,7 +45,7 @@ def predict(
     write_report = reporter(report, path, overwrite, reader.log)
     with process_group(reader.choice.device) as world:
         model = load_model(path, reader.choice.device, changes).checked()
-        budget = options.budget(model, changes)
+        budget = changes.budget(model)
         reader.follow(model)
         (found,) = reader.find((data, None))
         if report and world.size > 1:

@@ -4,17 +4,20 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from cautious._base.errors import CautiousError, warn
+import numpy as np
+
+from cautious._base.errors import CautiousError, listing, warn
 from cautious._base.files import changing
+from cautious._base.labels import about_twins, twins
+from cautious.evaluation.outlook import Outlook, outlook
 from cautious.features.feature_set import inputs_of
 from cautious.jobs import division
 from cautious.jobs.policy import load_model
 from cautious.jobs.reading import Reader
-from cautious.model import file
-from cautious.model import update as updating
+from cautious.model import changes, file
+from cautious.model.changes import Tally
+from cautious.model.corpus import Given
 from cautious.model.model import Model
-from cautious.model.outlook import Outlook, outlook
-from cautious.model.update import Tally
 from cautious.use.journal import Journal, is_journal
 
 
@@ -59,8 +62,19 @@ def _from_journal(model: Model, folder: Path) -> tuple[Model, Tally]:
         holding, withdrawn, foreign = journal.labels(model.schema.backbone)
     if foreign:
         warn(f"{foreign:,} labelled inputs went through another backbone, and cannot be used.")
-    x, labels, audited, paths = holding
-    return updating.update(model, x, labels, None, audited, paths, withdrawn[:2])
+    (x, labels, audited, _), paths, corpus = holding, np.array(holding.paths), model.learned[0]
+    if found := twins(corpus.names, labels):  # One slip should not hold up all other labels.
+        slips = np.isin(labels, list(found))
+        warn(f"{about_twins(found)}, so {listing(paths[slips])} must be labelled again to be used.")
+        x, labels, audited, paths = (column[~slips] for column in (x, labels, audited, paths))
+    if corpus.groups.any() and len(labels):
+        audited = np.zeros(len(labels), dtype=bool)
+        warn(
+            "the model's rows come in groups and a journal has none, so its inputs only train. The "
+            "promise needs them to share no group with the rows that set the thresholds."
+        )
+    gone = Given(withdrawn.features, withdrawn.labels, None, withdrawn.paths)
+    return changes.update(model, Given(x, labels, np.full(len(labels), ""), paths), audited, gone)
 
 
 def _from_data(
@@ -73,7 +87,7 @@ def _from_data(
     rows = reader.readable(found)
     given = division.arguments if groups else division.holdout_arguments
     arguments = given(rows, groups or model.notes.group_column)
-    model, tally = updating.update(model, *arguments, random_sample, rows.source.files())
+    model, tally = changes.update(model, arguments, random_sample)
     caveat = model.notes.caveat or (division.caveat(rows.source) if random_sample else None)
     names = rows.source.class_names | model.notes.class_names
     return model.with_notes(caveat=caveat, class_names=names), tally

@@ -11,12 +11,17 @@ _FEWEST_ROWS = 24
 # the other rows beyond the second. A class with heavy tails has many in between.
 _INSIDE, _OUTSIDE = 3, 10
 _FEWEST_OUTSIDE = 5
+_FAR = 30  # Times the squared distance from the centre that all rows but a few are within.
 _OUTLIERS = 0.1  # Where all classes are as tight, a smaller share outside is taken for outliers.
 
 
 def representative(rows: Rows, classes: np.ndarray) -> np.ndarray:
-    """(n,) bool: all rows, with a burst that is over half of its class thinned to a third."""
-    kept = np.ones(len(classes), dtype=bool)
+    """(n,) bool: all rows, with a burst that is over half of its class thinned to a third, and
+    without the few that lie so far out that they would drag its mean away from all others.
+    """
+    norms = rows.norms.numpy(force=True)
+    far = norms > _FAR * np.quantile(norms, max(0.5, min(0.99, 1 - 4 / len(norms))))
+    kept = ~far | (2 * np.bincount(classes, far) >= np.bincount(classes))[classes]
     members = [own for own in by_class(classes) if len(own) >= _FEWEST_ROWS]
     if not members:
         return kept

@@ -54,7 +54,6 @@ class Kin:
     copy_limits: np.ndarray = field(default_factory=lambda: np.empty(0))
     kin_limits: np.ndarray = field(default_factory=lambda: np.empty(0))
     shoots: bool = False  # Whether looser look-alikes are kin too.
-    complete: bool = True  # False if copies were not looked for, as in a version 1 file.
 
     @classmethod
     def find(
@@ -166,6 +165,12 @@ class Kin:
             shoots=self.shoots or new.shoots,
         )
 
+    def with_class(self, number: int, new: "Kin") -> "Kin":
+        """For rows that are sorted by class: with those `of_new_class` as the class `number`."""
+        at, last = int(self.rows.counts[:number].sum()), len(self.rows.means)
+        joined = new.holding(self.rows.traits.inserting(at, new.rows.traits))
+        return joined.renumbered(np.insert(np.arange(last), number, last))
+
     def renumbered(self, old: np.ndarray) -> "Kin":
         """With class `old[i]` as class i. No row may be of another class."""
         numbers = torch.full([len(self.rows.means)], -1)
@@ -176,8 +181,9 @@ class Kin:
             return kin
         return replace(kin, copy_limits=self.copy_limits[old], kin_limits=self.kin_limits[old])
 
-    def pairs(self, queries: "Kin", loose: bool = True) -> Iterator[Pairs]:
-        """Each query's copies among these rows, under any label, and its `loose` kin.
+    def pairs(self, queries: "Kin", loose: bool = True, across: bool = True) -> Iterator[Pairs]:
+        """Each query's copies among these rows, and its `loose` kin. Near-copies under another
+        label are sought only if `across`.
 
         Named groups are not listed. A row is its own copy, unless ties are by chance.
         """
@@ -187,8 +193,9 @@ class Kin:
             return
         own = queries.kin_limits if loose else queries.copy_limits
         yield from search.within_classes(asked, rows, own, self._device)
-        limit = limits.strict_limits(self.whitening, np.array([len(rows)]), self._reach).item()
-        yield from search.across_classes(asked, rows, limit, self._device)
+        if across:
+            limit = limits.strict_limits(self.whitening, np.array([len(rows)]), self._reach).item()
+            yield from search.across_classes(asked, rows, limit, self._device)
 
     def copies(self, suspects: np.ndarray | None = None) -> np.ndarray:
         """(n,) float64: how many copies each row has outside its group, under any label.

@@ -12,12 +12,15 @@ _CROWD = 256  # With more kin than this in one block of its class, a query is pa
 
 
 def leave_out(kin: Kin, queries: Kin, positions: np.ndarray | None = None) -> LeaveOut:
-    """Each query's kin among the rows of `kin`. `positions` are the queries' own places there.
+    """Each query's kin among the rows of `kin`. `positions` are the queries' own places there,
+    or beyond its end for those that have none.
 
     A long burst becomes a group, since a list of its pairs would grow with the square of its size.
     """
     groups, row_groups = queries.rows.groups.copy(), kin.rows.groups.copy()
-    found = [] if positions is None else [(np.arange(len(queries)), positions)]
+    found = []
+    if positions is not None:
+        found.append((own := np.flatnonzero(positions < len(kin)), positions[own]))
     for pairs in kin.pairs(queries):
         if len(pairs.rows) > _CROWD:
             own = queries.rows.classes[pairs.queries] == kin.rows.classes[pairs.rows]
@@ -44,3 +47,50 @@ def _group_crowds(pairs: Pairs, queries: Kin, groups: np.ndarray, row_groups: np
 def _new_code(queries: Kin, query: int) -> int:
     traits = queries.rows.traits[query : query + 1].tensors().values()
     return (xxh3_64_intdigest(b"".join(part.numpy().tobytes() for part in traits)) >> 2) * 2 + 2
+
+
+def carried_over(
+    before: LeaveOut,
+    now: np.ndarray,
+    columns: np.ndarray,
+    kin: Kin,
+    queries: Kin,
+    positions: np.ndarray,
+) -> LeaveOut:
+    """As `leave_out`, after a class has come or gone. Only the new class is searched for kin.
+
+    The queries of `before` are `now` among `queries`, and its rows are at these `columns` among the
+    rows of `kin`, or at -1 if they are gone.
+    """
+    stay, fresh = np.flatnonzero(columns >= 0), np.delete(np.arange(len(queries)), now)
+    groups, row_groups = queries.rows.groups.copy(), kin.rows.groups.copy()
+    parts = [(before.pairs[:, stay], now, columns[stay])]
+    if len(added := np.delete(np.arange(len(kin)), columns[stay])):
+        theirs = leave_out(kin, queries[fresh], positions[fresh])
+        groups[fresh], row_groups = theirs.groups, theirs.row_groups
+        parts.append((theirs.pairs, fresh, np.arange(len(kin))))
+        parts.append((leave_out(kin[added], queries[now]).pairs, now, added))
+    # A burst that became a group lies in one class, so the old and the new ones never meet.
+    groups[now], row_groups[columns[stay]] = before.groups, before.row_groups[stay]
+    found = [(pairs.nonzero(), asking, rows) for pairs, asking, rows in parts]
+    asking, rows = np.hstack([[asking[at[0]], rows[at[1]]] for at, asking, rows in found])
+    listed = csr_array((np.ones(len(rows), bool), (asking, rows)), shape=(len(queries), len(kin)))
+    return LeaveOut(queries.rows.classes, groups, row_groups, listed)
+
+
+def copies_of(
+    kin: Kin, pooled: np.ndarray, without: LeaveOut | None, absent: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(n,) float64 each: a row's copies among the rows of `kin`, and among the `pooled` ones.
+
+    If they are a density's rows, but for the `absent` ones, what they are scored `without` spares
+    most of the search.
+    """
+    suspects = None
+    if without is not None:
+        suspects = (np.diff(without.pairs.indptr) > 1) | (without.groups != 0) | absent
+    copies = pool_copies = kin.copies(suspects)
+    if copies.any() and not pooled.all():
+        pool_copies = np.zeros(len(kin))
+        pool_copies[pooled] = kin[pooled].copies(copies[pooled] > 0)
+    return copies, pool_copies

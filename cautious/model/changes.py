@@ -1,185 +1,114 @@
-"""A model with one class more or fewer, from that class's rows alone.
-
-Under an exact density no other class's evidence moves, so only totals and ranks need mending.
-"""
+"""The ways to make or change a `CautiousClassifier`. Each edits a corpus, and calls the builder."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from scipy import sparse
-from torch import Tensor
+from xxhash import xxh3_64_hexdigest
 
-from cautious._base.arrays import spread_out, take
-from cautious._base.devices import CPU
-from cautious._base.errors import CautiousError
-from cautious._base.inputs import count_rows
-from cautious._base.labels import as_labels, class_numbers
-from cautious.conformal.calibration import RowScores, Units
-from cautious.conformal.levels import by_label
-from cautious.density.data_kind import usual_lengths
-from cautious.density.leave_out import LeaveOut
-from cautious.density.rows import Rows, Space
+from cautious._base.errors import CautiousError, listing, warn
+from cautious._base.inputs import count_rows, row_hashes
+from cautious._base.labels import about_twins, as_labels, class_numbers, labels_like, twins
+from cautious.conformal.levels import check_sizes, class_alphas, fewest_rows
+from cautious.density.data_kind import decide_kind, widened
+from cautious.density.index import import_faiss
 from cautious.features.spec import check_untrained
-from cautious.heads.calibration_rows import CalibrationRows, nested_sample
-from cautious.heads.density_head import DensityHead
-from cautious.heads.fused import FusedHead
-from cautious.kin.kin import Kin
-from cautious.kin.links import leave_out
-from cautious.kin.sketches import Traits
+from cautious.heads.calibration_rows import nested_sample
+from cautious.model.blueprint import Blueprint, Notes
+from cautious.model.build import build, rebuild
+from cautious.model.corpus import Corpus, Given
 from cautious.model.explain import Paths
-from cautious.model.kde import fewest_scored, fit_head, on_holdout, parts_of
 from cautious.model.model import Model
-from cautious.model.schema import Labelled
-from cautious.model.units import announce_shoots, units_of
+from cautious.model.schema import Schema
+from cautious.model.settings import Policy, Settings, check_unchanged
 
-_SLACK = 1e-3  # In nats, for scores that were made on another device.
+_POOL_ROWS = 10_000  # Leave-one-out scores this many rows across the classes,
+_CLASS_ROWS = 100  # and at least this many of each.
+
+
+class Tally(NamedTuple):
+    trained: int = 0
+    calibrated: int = 0
+    known: int = 0  # Rows that the model had already.
+    withdrawn: int = 0
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.trained or self.calibrated or self.withdrawn)
+
+
+def fit(settings: Settings, policy: Policy, given: Given, holdout: Given | None = None) -> Model:
+    """As `CautiousClassifier.fit`."""
+    if settings.n_neighbors:
+        import_faiss()
+    schema = Schema.of(settings.estimator, given.x)
+    corpus = Corpus.of(given._replace(x=schema.check(given.x)))
+    kind = decide_kind(corpus.x, corpus.codes, settings.normalize)
+    plan = Blueprint(settings, policy, replace(schema, kind=kind), Notes(Paths.of(given.paths)))
+    corpus = corpus.without_blanks(kind)
+    if len(absent := corpus.names[corpus.counts(corpus.trains) == 0]):
+        raise CautiousError(f"every row of {listing(absent)} is all zeros; check those features.")
+    if found := twins(corpus.names[:0], corpus.names):
+        warn(f"{about_twins(found)}; if they are one class, give them one label.")
+    if holdout is None:
+        corpus = _sampled(plan, corpus, _POOL_ROWS / len(corpus), len(corpus.names))
+    else:
+        corpus += Corpus.holdout(plan, holdout, corpus.names, corpus.groups)
+    return build(*_admitted(plan, corpus))
+
+
+def calibrate(model: Model, settings: Settings, holdout: Given) -> Model:
+    """As `CautiousClassifier.calibrate`, with the `settings` that need no refit."""
+    check_unchanged(model.settings, settings)
+    corpus = model.learned[0].without_calibration()
+    corpus += Corpus.holdout(model, holdout, model.classes, corpus.groups)
+    plan = replace(model, settings=settings).with_notes(caveat=None)
+    return rebuild(*_admitted(plan, corpus, model.classes[:0]), model)
+
+
+def update(
+    model: Model, given: Given, random_sample: Any = False, withdrawn: Given | None = None
+) -> tuple[Model, Tally]:
+    """As `CautiousClassifier.update`. Rows with the paths and labels of the `withdrawn` go first.
+
+    People label the hard cases, and thresholds from those would be wrong for all others. So new
+    rows only train, unless they are a random sample of the inputs.
+    """
+    (whole, kin), plan, count = model.learned, model, count_rows(given.x)
+    corpus = whole if withdrawn is None else whole.less(withdrawn, model.notes.paths)
+    tally = Tally(withdrawn=len(whole) - len(corpus))
+    if count:
+        plan, corpus, new = _read(model, corpus, given)
+        if (sampled := np.asarray(random_sample, dtype=bool)).shape not in ((), (count,)):
+            raise CautiousError("give random_sample as one true or false, or as one for each row.")
+        check_untrained(given.x if sampled.any() else None)
+        new = new.marked(calibrates=np.broadcast_to(sampled, count)[new.places])
+        new = new.of_welcome_classes(corpus.names, model.notes.removed_classes)
+        if kin.by_chance:  # Equal rows are new here, so only a whole batch repeats.
+            batch = (
+                row_hashes(new.stack.blocks[0][:]).tobytes() + repr(new.labels.tolist()).encode()
+            )
+            known = np.full(len(new), (digest := xxh3_64_hexdigest(batch)) in model.notes.updates)
+            plan = plan.with_notes(updates=(*model.notes.updates, digest))
+        else:
+            known = corpus.holds(new)
+        new = new[~known]
+        new.check_groups(corpus.groups, given, refuse=bool(new.calibrates.any()))
+        if not model.leaves_one_out:  # A sample joins the holdout, if its class has other rows.
+            taught = np.append(corpus.labels[corpus.trains], new.labels[~new.calibrates])
+            aside = new.calibrates & (new.classes(np.unique(taught)) >= 0)
+            new = new.marked(trains=~aside, calibrates=aside)
+        corpus += new.marked(pooled=new.calibrates)
+        counts = (int(rows.sum()) for rows in (new.trains, new.calibrates, known))
+        tally = Tally._make([*counts, tally.withdrawn])
+    return build(*_admitted(plan, corpus, model.classes), kin) if tally.changed else model, tally
 
 
 def add_class(
-    model: Model,
-    label: Any,
-    x: Any,
-    groups: Any = None,
-    *,
-    holdout: Any = None,
-    holdout_groups: Any = None,
-    alpha: float | None = None,
-    paths: Any = None,
+    model: Model, label: Any, given: Given, holdout: Given | None, alpha: float | None
 ) -> Model:
-    """As `CautiousClassifier.add_class`."""
-    model, head, kin, held = _ready(model)
-    _check_addition(model, kin, held, groups, holdout, holdout_groups)
-    check_untrained(x if holdout is None else holdout)
-    labels, number = _with_label(model.classes, label)
-    if alpha is not None:
-        model = model.with_policy(
-            alpha=by_label(model.policy.alpha, model.classes) | {label: alpha}
-        )
-    old, data = head.density, _of_one_class(model, x, groups)
-    all_paths = model.notes.paths.extended(int(old.ids.max()) + 1, Paths.of(paths, count_rows(x)))
-    space = widened(old.space, data)
-    rows, at = space.encode(data.x), int(old.starts[number])
-    new = kin.of_new_class(rows, data.groups)
-    if not kin.shoots:
-        announce_shoots(new)
-
-    # The new class's calibration rows, and their kin.
-    positions = pooled = None
-    source: Any
-    if holdout is None:
-        rate = model.calibration.units.pooled.sum().item() / len(old.rows)
-        fewest, seed = fewest_scored(labels, model.policy)[[number]], model.settings.random_state
-        positions, (pooled,) = nested_sample(np.array([len(rows)]), [rate], fewest, seed)
-        asked, source = new[positions], positions + at
-    else:
-        more = _of_one_class(model, holdout, holdout_groups)
-        source = space.encode(more.x)
-        asked = new.among(None, np.full(len(more), len(old.counts)), more.groups, source)
-    without = _inserted(
-        held.left_out,
-        leave_out(new, new.holding(held.traits)),
-        leave_out(kin, asked),
-        leave_out(new, asked, positions),
-        at,
-    )
-
-    # The new class comes last in `new`, and takes its place here.
-    order = np.insert(np.arange(len(old.counts)), number, len(old.counts))
-    kin = (
-        replace(new, space=space)
-        .holding(kin.rows.traits.inserting(at, new.rows.traits))
-        .renumbered(order)
-    )
-    traits = (
-        new.holding(Traits.concat([held.traits, asked.rows.traits])).renumbered(order).rows.traits
-    )
-    if isinstance(held.source, Rows):
-        sources: Rows | np.ndarray = Rows.concat([held.source, source])
-    else:
-        sources = np.concatenate([held.source + len(rows) * (held.source >= at), source])
-    both = CalibrationRows(traits, sources, replace(without, classes=traits.classes.numpy()))
-    head = head.with_class(replace(old, space=space).with_class(number, rows, data.ids), number)
-    earlier, added = both[: len(held)], both[len(held) :]
-    if old.truncation:  # Classes compete for a row's neighbours.
-        scores = head.held_scores(both)
-    else:
-        scores = _gaining(model.calibration.rows, earlier, head, number)
-        scores = RowScores.concat([scores, head.held_scores(added)])
-    units = Units.concat([model.calibration.units, units_of(asked, pooled)])
-    left_out = tuple(other for other in model.notes.left_out_classes if other != label)
-    model = model.with_notes(paths=all_paths, left_out_classes=left_out)
-    return _changed(model, head, kin, both, scores, units, labels)
-
-
-def remove_class(model: Model, label: Any) -> Model:
-    """As `CautiousClassifier.remove_class`."""
-    model, head, kin, held = _ready(model)
-    number, old = model.class_number(label), head.density
-    if number is None or len(model.classes) == 1:
-        raise CautiousError(f"{label!r} is the model's only class; add another first.")
-    kept, staying = np.arange(len(model.classes)) != number, held.classes != number
-    before = held[staying]
-    rows, order = np.repeat(kept, old.counts), np.flatnonzero(kept)
-    traits = kin.holding(before.traits).renumbered(order).rows.traits
-    source = before.source if isinstance(before.source, Rows) else rows.cumsum()[before.source] - 1
-    without = replace(before.left_out.of_rows(np.flatnonzero(rows)), classes=traits.classes.numpy())
-    held, kin = CalibrationRows(traits, source, without), kin[rows].renumbered(order)
-    if (smaller := head.only(kept)) is None or old.truncation:
-        smaller = smaller or fit_head(old.only(kept), kin, model.settings)
-        scores = smaller.held_scores(held)
-    else:
-        scores, stale = _losing(model.calibration.rows[staying], before, head, number)
-        if stale.any():
-            scores = scores.updated(stale, smaller.held_scores(held[stale.numpy(force=True)]))
-    left_out = (*model.notes.left_out_classes, *model.classes[~kept].tolist())
-    model, units = model.with_notes(left_out_classes=left_out), model.calibration.units[staying]
-    return _changed(model, smaller, kin, held, scores, units, model.classes[kept])
-
-
-def _ready(model: Model) -> tuple[Model, DensityHead, Kin, CalibrationRows]:
-    """The model and its parts. If its kin was never looked for, it is calibrated anew with it."""
-    head, kin = parts_of(model)
-    held = model.held
-    assert held is not None
-    if kin is model.kin:
-        return model, head, kin, held
-    if isinstance(held.source, Rows):
-        groups = held.traits.groups.numpy()
-        held, scores, units = on_holdout(head, kin, held.source, held.classes, groups)
-    else:
-        units = units_of(kin[held.source], model.calibration.units.pooled.numpy())
-        held = CalibrationRows.of_training(kin, held.source)
-        scores = head.held_scores(held)
-    calibration = replace(model.calibration, rows=scores, units=units)
-    return replace(model, calibration=calibration, kin=kin, held=held), head, kin, held
-
-
-def _changed(
-    model: Model,
-    head: DensityHead,
-    kin: Kin,
-    held: CalibrationRows,
-    scores: RowScores,
-    units: Units,
-    labels: np.ndarray,
-) -> Model:
-    """The scores are worked out here, from the rows' evidence and totals."""
-    if isinstance(head, FusedHead) and held.holdout is None:
-        head, scores = head.regated(scores, units, kin.holding(held.traits))
-    else:
-        scores = head.rescored(scores)
-    grouped = kin.shoots or bool(units.groups.any())
-    calibration = replace(
-        model.calibration, rows=scores, units=units, labels=labels, grouped=grouped
-    )
-    return replace(model, head=head, calibration=calibration, kin=kin, held=held).checked()
-
-
-def _check_addition(
-    model: Model, kin: Kin, held: CalibrationRows, groups: Any, holdout: Any, holdout_groups: Any
-) -> None:
+    """As `CautiousClassifier.add_class`. The rows come without labels."""
+    corpus, name = model.learned[0], as_labels([label], 1)
     if (holdout is None) != model.leaves_one_out:
         raise CautiousError(
             "the model was calibrated on a holdout, so the new class needs holdout rows "
@@ -188,86 +117,86 @@ def _check_addition(
             else "the model was calibrated by leave-one-out, which takes no holdout; add "
             "the class without one, then calibrate on a holdout of all classes."
         )
-    if holdout is None and holdout_groups is not None:
-        raise CautiousError("there are holdout_groups and no holdout; give both or neither.")
-    if (groups is None and kin.rows.groups.any()) or (
-        holdout is not None and holdout_groups is None and held.traits.groups.any()
-    ):
-        raise CautiousError(
-            "the model's rows come in groups, so the new class must name its own; give them with "
-            '--groups (groups= and holdout_groups=), with "" for a row that is in none.'
-        )
-
-
-def _with_label(labels: np.ndarray, label: Any) -> tuple[np.ndarray, int]:
-    """The sorted labels with a new one, and its place."""
-    new = as_labels([label], 1)
-    if class_numbers(labels, new)[0] >= 0:
+    if class_numbers(model.classes, name)[0] >= 0:
         raise CautiousError(f"the model already has a class {label!r}; remove it first.")
-    if (new.dtype.kind in "OU") != (labels.dtype.kind in "OU"):
+    if (name.dtype.kind in "OU") != (model.classes.dtype.kind in "OU"):
         raise CautiousError(
             f"the label {label!r} is not of the same kind as the model's, such as "
-            f"{labels.tolist()[0]!r}; give a label of that kind."
+            f"{model.classes.tolist()[0]!r}; give a label of that kind."
         )
-    labels = np.sort(np.concatenate([labels, new]))
-    return labels, int(np.searchsorted(labels, new[0]))
+    if found := twins(model.classes, name):
+        warn(f"{about_twins(found)}; if they are one class, remove it again and use update.")
 
+    def named(rows: Given) -> Given:
+        return rows._replace(y=name.repeat(len(model.schema.check(rows.x))))
 
-def _of_one_class(model: Model, x: Any, groups: Any) -> Labelled:
-    x = model.schema.check(x)
-    return Labelled.of(x, np.zeros(len(x), dtype=int), groups).without_blanks(model.schema.kind)
-
-
-def widened(space: Space, data: Labelled) -> Space:
-    """With the new rows' lengths among the usual ones."""
-    if space.lengths is None:
-        return space
-    shortest, longest = usual_lengths(take(data.x, spread_out(len(data), 4096), CPU))
-    return replace(space, lengths=(min(shortest, space.lengths[0]), max(longest, space.lengths[1])))
-
-
-def _inserted(
-    old: LeaveOut, old_to_new: LeaveOut, new_to_old: LeaveOut, new: LeaveOut, at: int
-) -> LeaveOut:
-    """For the old queries and then the new, with the new rows in front of old row `at`."""
-    pairs = sparse.block_array(
-        [
-            [old.pairs[:, :at], old_to_new.pairs, old.pairs[:, at:]],
-            [new_to_old.pairs[:, :at], new.pairs, new_to_old.pairs[:, at:]],
-        ],
-        format="csr",
+    labels = np.union1d(model.classes, name)
+    plan, corpus, new = _read(model, corpus[corpus.classes(name) < 0], named(given))
+    new.check_groups(corpus.groups[corpus.trains], given, refuse=True)
+    plan = plan.with_left_out(labels).with_alpha_for(
+        labels, {} if alpha is None else {label: alpha}
     )
-    return LeaveOut(
-        np.concatenate([old.classes, new.classes]),
-        np.concatenate([old.groups, new.groups]),
-        np.insert(old.row_groups, at, new.row_groups),
-        pairs,
-    )
+    if holdout is None:
+        new = _sampled(plan, new, corpus.pooled.mean(), len(labels))
+    else:
+        new += Corpus.holdout(plan, named(holdout), name, corpus.groups[~corpus.trains], True)
+    return rebuild(plan, corpus + new, labels, model)
 
 
-def _gaining(old: RowScores, held: CalibrationRows, head: DensityHead, number: int) -> RowScores:
-    """All but the scores. `held` and `head` already have the new class `number`."""
-    new, totals = head.one_class(held, number)
-    return old.replace(
-        classes=held.traits.classes.to(old.classes.device),
-        best=torch.where(new > old.top, number, old.best + (old.best >= number)),
-        top=old.top.maximum(new),
-        second=old.second.maximum(old.top.minimum(new)),
-        totals=head.added(old.totals, totals),
-    )
+def remove_class(model: Model, label: Any) -> Model:
+    """As `CautiousClassifier.remove_class`."""
+    corpus, number = model.learned[0], model.class_number(label)
+    if number is None or len(model.classes) == 1:
+        raise CautiousError(f"{label!r} is the model's only class; add another first.")
+    labels = np.delete(model.classes, number)
+    plan = model.with_left_out(labels, removed=model.classes[[number]].tolist())
+    return rebuild(plan, corpus[corpus.classes(model.classes) != number], labels, model)
 
 
-def _losing(
-    old: RowScores, held: CalibrationRows, head: DensityHead, number: int
-) -> tuple[RowScores, Tensor]:
-    """All but the scores, and (n,) bool: the rows to which the class `number` mattered so much that
-    they must be scored again. `held` and `head` still have it.
+def _read(model: Model, corpus: Corpus, given: Given) -> tuple[Model, Corpus, Corpus]:
+    """The model and its `corpus`, ready for more training rows; and those."""
+    x, first = model.schema.check(given.x), int(model.learned[0].ids.max()) + 1
+    new = Corpus.of(given._replace(x=x, y=labels_like(model.classes, as_labels(given.y, len(x)))))
+    new = new.marked(ids=first + new.ids).without_blanks(model.schema.kind)
+    model = model.with_notes(paths=model.notes.paths.extended(first, Paths.of(given.paths)))
+    return model, corpus.in_space(widened(model.density.space, new.x)), new
+
+
+def _sampled(plan: Blueprint, rows: Corpus, rate: float, n_classes: int) -> Corpus:
+    """With a seeded sample of each class to calibrate, of which the share `rate` is the pool."""
+    check_untrained(rows.x)
+    alphas = class_alphas(plan.with_alpha_for(rows.names).policy.alpha, rows.names)
+    fewest = np.maximum(5 * fewest_rows(alphas), max(_CLASS_ROWS, _POOL_ROWS // n_classes))
+    rows, (chosen, pool) = rows.training(rows.names), np.zeros((2, len(rows)), dtype=bool)
+    seed = plan.settings.random_state
+    places, pooled = nested_sample(rows.counts(rows.trains), rate, fewest, seed)
+    chosen[places], pool[places] = True, pooled
+    return rows.marked(calibrates=chosen, pooled=pool)
+
+
+def _admitted(
+    plan: Blueprint, corpus: Corpus, staying: np.ndarray | None = None
+) -> tuple[Blueprint, Corpus, np.ndarray]:
+    """With the classes that `min_class_size` admits, and of a fitted model the `staying` ones.
+
+    It fails before any long work if even all of them together are too few for α.
     """
-    gone, totals = head.one_class(held, number)
-    totals, stale = head.subtracted(old.totals, totals)
-    rows = old.replace(
-        classes=old.classes - (old.classes > number).long(),
-        best=old.best - (old.best > number).long(),
-        totals=totals,
-    )
-    return rows, stale | (gone >= old.second - _SLACK)
+    aside, fewest = not corpus.calibrates[corpus.trains].any(), plan.settings.min_class_size
+    taught, sizes = corpus.counts(corpus.trains) > 0, corpus.counts(corpus.trains != aside)
+    kept = taught & ((sizes >= fewest) | np.isin(corpus.names, () if staying is None else staying))
+    rows = f"{fewest} rows" + " in the holdout or val split" * aside
+    if not kept.any():
+        raise CautiousError(
+            f"no class has {rows}, since the largest has {sizes.max():,}; lower --min-class-size, "
+            "or drop it to let small classes share a threshold."
+        )
+    labels, small = corpus.names[kept], taught & ~kept
+    told = np.isin(corpus.names, plan.notes.left_out_classes)
+    if names := corpus.names[
+        small & (~told | (corpus.counts(corpus.fresh & corpus.trains) > 0))
+    ].tolist():
+        warn(f"left out for having fewer than {rows}: {listing(map(repr, names))}.")
+    plan = plan if staying is None else plan.with_alpha_for(labels)
+    alphas = class_alphas(plan.policy.alpha, labels, plan.policy.per_class)
+    check_sizes(None, alphas.max(keepdims=True), sizes[kept].sum(keepdims=True))
+    return plan.with_left_out(labels, corpus.names[small].tolist()), corpus, labels

@@ -1,5 +1,6 @@
 """Why a label is in a set: the nearest training rows that carry it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -27,11 +28,7 @@ class Paths:
     text: Tensor  # uint8: UTF-8, with a NUL after each path
 
     @classmethod
-    def of(cls, paths: Any, n_rows: int) -> "Paths":
-        if paths is not None and len(paths) != n_rows:
-            raise CautiousError(
-                f"there are {len(paths):,} paths for {n_rows:,} rows; give one each."
-            )
+    def of(cls, paths: Any) -> "Paths":
         text = "".join(f"{path}\0" for path in (() if paths is None else paths))
         return cls(torch.from_numpy(np.frombuffer(bytearray(text, "utf-8", "surrogatepass"), "u1")))
 
@@ -40,6 +37,9 @@ class Paths:
             return None
         text = self.text[self._starts[row] : self._starts[row + 1] - 1]
         return text.numpy().tobytes().decode("utf-8", "surrogatepass") or None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.text.numpy().tobytes().decode("utf-8", "surrogatepass").split("\0"))
 
     def extended(self, first: int, more: "Paths") -> "Paths":
         """With `more` from row `first` on."""

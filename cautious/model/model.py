@@ -1,7 +1,7 @@
 """The `Model`: everything that predicts, and everything that a file holds."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -10,8 +10,8 @@ from torch import Tensor
 
 from cautious._base.arrays import collect, to_numpy
 from cautious._base.errors import CautiousError
-from cautious._base.inputs import as_columns, as_rows, count_rows
-from cautious._base.labels import as_labels, class_numbers, known_numbers
+from cautious._base.inputs import as_rows, count_rows
+from cautious._base.labels import known_numbers
 from cautious._base.progress import blocks
 from cautious.conformal.assessment import Assessment
 from cautious.conformal.calibration import Calibration
@@ -22,41 +22,24 @@ from cautious.conformal.tie_breaks import TieBreaks
 from cautious.density.kde import KernelDensity
 from cautious.heads.calibration_rows import CalibrationRows
 from cautious.heads.head import Head
-from cautious.heads.precomputed import PrecomputedHead
-from cautious.heads.wrapped import WrappedHead
+from cautious.heads.kinds import learner
 from cautious.kin.kin import Kin
-from cautious.model.explain import Paths, Support, supports
+from cautious.model.blueprint import Blueprint
+from cautious.model.corpus import Corpus, Given
+from cautious.model.explain import Support, supports
 from cautious.model.prediction import Prediction, Proposal, proposals, settle
-from cautious.model.schema import Schema
-from cautious.model.settings import Policy, Settings, WrapperSettings
 
 
 @dataclass(frozen=True, eq=False)
-class Notes:
-    """What a model tells about its data. No score depends on it."""
-
-    paths: Paths = field(default_factory=lambda: Paths.of(None, 0))
-    class_names: dict[str, str] = field(default_factory=dict)  # Where they differ from the labels.
-    left_out_classes: tuple[Any, ...] = ()
-    updates: tuple[str, ...] = ()  # Digests of the batches of a discrete table that it has taken.
-    group_column: str | None = None  # Where the data named its groups.
-    label_level: str | None = None  # "leaf" if the classes were a tree's last folders.
-    kin: str | None = None  # What kin was found among the rows that it was fitted on.
-    caveat: str | None = None  # Why coverage is not guaranteed, if it is not.
-
-
-@dataclass(frozen=True, eq=False)
-class Model:
+class Model(Blueprint):
     """It never changes: a change returns a new one. So any number of threads can share it."""
 
     head: Head
     calibration: Calibration
-    policy: Policy
-    settings: Settings
-    schema: Schema
-    kin: Kin | None = None  # Among the rows that the head learned from, if they are known.
-    held: CalibrationRows | None = None  # The calibration rows themselves, if there is a density.
-    notes: Notes = field(default_factory=Notes)
+    # What the builder starts from when the model is changed. No prediction needs these.
+    kin: Kin | None  # Among the rows that the head learned from, if they are known.
+    corpus: Corpus | None  # With a density: its rows, and then all others,
+    held: CalibrationRows | None  # and those of them that set the thresholds.
 
     @property
     def classes(self) -> np.ndarray:
@@ -66,27 +49,23 @@ class Model:
     @property
     def density(self) -> KernelDensity:
         if self.head.density is None:
-            way = "fit it with gate=True"
-            if isinstance(self.head, PrecomputedHead):
-                way = "fit a CautiousClassifier on the features behind these outputs"
-            raise CautiousError(f"this model has no density to judge inputs by; {way}.")
+            raise CautiousError(
+                f"this model has no density to judge inputs by; {self.head.way_to_density}."
+            )
         return self.head.density
 
     @property
     def leaves_one_out(self) -> bool:
         """Whether the thresholds come from rows that are each left out of their own density."""
-        return self.held is not None and self.held.holdout is None and not self.folds
+        corpus = None if self.settings.cv else self.corpus
+        return corpus is not None and bool(corpus.calibrates[corpus.trains].any())
 
     @property
-    def folds(self) -> int | None:
-        """How many folds the thresholds come from, if they come from cross-validation."""
-        return self.settings.cv if isinstance(self.settings, WrapperSettings) else None
-
-    def with_policy(self, **changes: Any) -> "Model":
-        return replace(self, policy=replace(self.policy, **changes))
-
-    def with_notes(self, **changes: Any) -> "Model":
-        return replace(self, notes=replace(self.notes, **changes))
+    def learned(self) -> tuple[Corpus, Kin]:
+        """Its rows and their kin, if it can learn more."""
+        learner(self.head)
+        assert self.corpus is not None and self.kin is not None  # noqa: PT018
+        return self.corpus, self.kin
 
     def checked(self) -> "Model":
         """This model, if its policy gives usable thresholds."""
@@ -122,17 +101,12 @@ class Model:
     def tie_breaks(self) -> TieBreaks:
         return TieBreaks(self.calibration.tie_seed)
 
-    def rows(self, x: Any) -> Any:
-        """`x`, checked, in a form that the head reads."""
-        binary = isinstance(self.head, PrecomputedHead) and self.schema.width == 1
-        checked = self.schema.check(as_columns(x) if binary else x)
-        return as_rows(x) if isinstance(self.head, WrappedHead) else checked
-
     def assess(
         self, x: Any, alpha: Alpha | None = None, ties: TieBreaks | None = None
     ) -> Iterator[Assessment]:
         """`x` a batch at a time, for any number of results from one scoring pass."""
-        rows, breaks, strata = self.rows(x), ties or self.tie_breaks(), self.strata(alpha)
+        rows = self.head.accept(x, self.schema.check)
+        breaks, strata = ties or self.tie_breaks(), self.strata(alpha)
 
         def draw(batch: Any) -> Tensor:
             return breaks.draw(breaks.hashes(batch))
@@ -203,11 +177,10 @@ class Model:
 
         Where rows are equal by chance, a new input cannot be told from an old one, so none is.
         """
-        density, rows = self.density, self.schema.check(x)
-        classes = class_numbers(self.classes, as_labels(y, len(rows)))
-        if self.held is None or (self.kin is not None and self.kin.by_chance):
-            return np.zeros(len(rows), dtype=bool)
-        return self.held.seen(density, rows, classes)
+        _, given = self.density, Corpus.of(Given(self.schema.check(x), y))
+        if self.corpus is None or (self.kin is not None and self.kin.by_chance):
+            return np.zeros(len(given), dtype=bool)
+        return self.corpus.holds(given) & (given.classes(self.classes) >= 0)
 
     def class_number(self, label: Any) -> int | None:
         """The column of `label`; None for None."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from cautious.conformal.assessment import DECISIONS, Assessment, decision_codes
+from cautious.conformal.assessment import DECISIONS, UNKNOWN, Assessment
 from cautious.conformal.rejection import Selector, expected_errors
 
 _NOVEL = "It is unlike the data that the model learned from."
@@ -98,20 +98,21 @@ def _predictions(
     novelty = [None] * len(sets) if batch.novelty_p is None else batch.novelty_p.tolist()
     columns = (
         sizes,
-        decision_codes(sizes, batch.novel),
+        batch.decisions(sets),
+        batch.calibration.counted(sets).byte().argmax(1),
         batch.novel,
         batch.best,
         batch.confidence,
         batch.credibility,
     )
-    for size, code, novel, best, confidence, credibility, novelty_p in zip(
+    for size, code, only, novel, best, confidence, credibility, novelty_p in zip(
         *(column.tolist() for column in columns), novelty, strict=True
     ):
         chosen = [labels[next(ordered)] for _ in range(size)]
-        answer = chosen[0] if DECISIONS[code] == "answer" else None
+        answer = labels[only] if DECISIONS[code] == "answer" else None
         reason = None
         if DECISIONS[code] != "answer":
-            reason = _NOVEL if novel else f"{size:,} labels fit it." if size else _EMPTY
+            reason = _NOVEL if novel else _EMPTY if code == UNKNOWN else f"{size:,} labels fit it."
         scores = confidence, credibility, novelty_p
         own = [next(chances) for _ in range(size)]
         yield Prediction(DECISIONS[code], answer, chosen, labels[best], *scores, None, own, reason)

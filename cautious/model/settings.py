@@ -6,11 +6,11 @@ from numbers import Integral, Real
 from typing import Any
 
 from cautious._base.errors import CautiousError, check_choice, check_share, listing
+from cautious.conformal import score_rule
 from cautious.conformal.levels import Alpha
 from cautious.conformal.rejection import Budget
 from cautious.density.index import MAX_NEIGHBORS
-from cautious.heads import density_head, precomputed, probabilities
-from cautious.heads.probabilities import ScoreRule
+from cautious.heads import kinds, precomputed
 from cautious.kin.kin import KinSettings
 
 
@@ -65,56 +65,14 @@ class Policy:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What a model was made with."""
+    """What a model was made with. Each estimator has some of these, and leaves the rest."""
 
-    conformity: str
-    near_copies: float | str = "auto"
-    shoots: bool | str = "auto"
-    device: str = "auto"
-    random_state: int = 0
-
-    def __post_init__(self) -> None:
-        if self.near_copies not in ("auto", 0):
-            check_share("near_copies", self.near_copies)
-        if self.shoots not in ("auto", True, False):
-            raise CautiousError(f"shoots is {self.shoots!r}; use auto, true or false.")
-        if self.near_copies == 0 and self.shoots not in ("auto", False):
-            raise CautiousError("near_copies=0 looks for no shoots; drop one or the other.")
-
-    @property
-    def kin(self) -> KinSettings:
-        return KinSettings(self.near_copies, self.shoots, self.random_state)
-
-
-@dataclass(frozen=True, kw_only=True)
-class KdeSettings(Settings):
+    wraps: bool = False  # Whether it is a `ConformalClassifier`.
     conformity: str = "fused"
     bandwidth: float | str = "auto"
     normalize: bool | str = "auto"
     n_neighbors: int | None = None
     min_class_size: int = 0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("conformity", self.conformity, density_head.CONFORMITIES)
-        h, k = self.bandwidth, self.n_neighbors
-        if h != "auto" and not (isinstance(h, Real) and 1e-15 <= float(h) <= 1e15):
-            raise CautiousError(f"bandwidth is {h!r}; give a positive number or auto.")
-        if k is not None and not (isinstance(k, Integral) and 1 <= int(k) <= MAX_NEIGHBORS):
-            raise CautiousError(
-                f"n_neighbors is {k!r}; give a whole number from 1 to {MAX_NEIGHBORS}."
-            )
-
-    @property
-    def density(self) -> tuple[float | None, int | None]:
-        """The bandwidth and the number of neighbours, where they are set."""
-        bandwidth = None if self.bandwidth == "auto" else float(self.bandwidth)
-        return bandwidth, self.n_neighbors and int(self.n_neighbors)
-
-
-@dataclass(frozen=True, kw_only=True)
-class WrapperSettings(Settings):
-    conformity: str = "lac"
     gate: bool = False
     holdout_fraction: float = 0.25
     cv: int | None = None
@@ -123,12 +81,30 @@ class WrapperSettings(Settings):
     raps_free: int = 5
     classes: Any = None
     outputs: str = "auto"
+    near_copies: float | str = "auto"
+    shoots: bool | str = "auto"
+    device: str = "auto"
+    random_state: int = 0
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("conformity", self.conformity, probabilities.CONFORMITIES)
+        check_choice(
+            "conformity", self.conformity, (score_rule if self.wraps else kinds).CONFORMITIES
+        )
         check_choice("outputs", self.outputs, precomputed.KINDS)
         check_share("holdout_fraction", self.holdout_fraction)
+        if self.near_copies not in ("auto", 0):
+            check_share("near_copies", self.near_copies)
+        if self.shoots not in ("auto", True, False):
+            raise CautiousError(f"shoots is {self.shoots!r}; use auto, true or false.")
+        if self.near_copies == 0 and self.shoots not in ("auto", False):
+            raise CautiousError("near_copies=0 looks for no shoots; drop one or the other.")
+        h, k = self.bandwidth, self.n_neighbors
+        if h != "auto" and not (isinstance(h, Real) and 1e-15 <= float(h) <= 1e15):
+            raise CautiousError(f"bandwidth is {h!r}; give a positive number or auto.")
+        if k is not None and not (isinstance(k, Integral) and 1 <= int(k) <= MAX_NEIGHBORS):
+            raise CautiousError(
+                f"n_neighbors is {k!r}; give a whole number from 1 to {MAX_NEIGHBORS}."
+            )
         if self.cv is not None and not (isinstance(self.cv, Integral) and self.cv >= 2):
             raise CautiousError(
                 f"cv is {self.cv!r}; give a number of folds, such as 5. To keep rows together, "
@@ -138,16 +114,28 @@ class WrapperSettings(Settings):
             raise CautiousError("raps_penalty and raps_free are not both numbers; give numbers.")
 
     @property
-    def rule(self) -> ScoreRule:
-        return ScoreRule(
-            self.conformity, self.randomize, self.raps_penalty, self.raps_free, self.random_state
-        )
+    def estimator(self) -> str:
+        return "ConformalClassifier" if self.wraps else "CautiousClassifier"
+
+    @property
+    def kin(self) -> KinSettings:
+        return KinSettings(self.near_copies, self.shoots, self.random_state)
+
+    @property
+    def density(self) -> tuple[float | None, int | None]:
+        """The bandwidth and the number of neighbours, where they are set."""
+        bandwidth = None if self.bandwidth == "auto" else float(self.bandwidth)
+        return bandwidth, self.n_neighbors and int(self.n_neighbors)
+
+    @property
+    def rule(self) -> score_rule.ScoreRule:
+        return score_rule.ScoreRule.of(vars(self))
 
 
 def check_unchanged(fitted: Settings, now: Settings) -> None:
     """For a recalibration, which cannot apply the settings that shape the training rows."""
     names = ("bandwidth", "normalize", "n_neighbors", "gate", "near_copies", "shoots")
-    if changed := [name for name in names if vars(fitted).get(name) != vars(now).get(name)]:
+    if changed := [name for name in names if getattr(fitted, name) != getattr(now, name)]:
         raise CautiousError(
             f"{listing(changed)} cannot change in a fitted model; fit it again on the training "
             "data, or go back to the earlier setting."

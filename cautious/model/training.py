@@ -9,7 +9,6 @@ import torch
 from sklearn.base import BaseEstimator, clone
 
 from cautious._base.arrays import by_class
-from cautious._base.devices import CPU
 from cautious._base.errors import CautiousError
 from cautious._base.inputs import count_rows, read_rows
 from cautious._base.labels import class_numbers
@@ -20,7 +19,7 @@ from cautious.heads.probe import LinearProbe
 from cautious.heads.wrapped import Classifier, Named, WrappedHead, probabilities_of
 from cautious.kin.kin import Kin
 from cautious.kin.splits import folds
-from cautious.model.schema import Labelled
+from cautious.model.corpus import Corpus
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +37,7 @@ class Trainer:
                     "each."
                 )
 
-    def fitted(self, data: Labelled) -> Any:
+    def fitted(self, data: Corpus) -> Any:
         """A clone of the estimator."""
         estimator = clone(self.estimator, safe=False)
         if isinstance(estimator, LinearProbe) and self.kind is not None:
@@ -48,11 +47,30 @@ class Trainer:
             for name, value in self.fit_params.items()
         }
         estimator.fit(read_rows(data.x, slice(None)), data.labels, **params)
-        return (
-            estimator
-            if hasattr(estimator, "classes_")
-            else Named(estimator, np.unique(data.labels))
-        )
+        named = hasattr(estimator, "classes_")
+        return estimator if named else Named(estimator, np.unique(data.labels))
+
+    def out_of_fold(
+        self, head: WrappedHead, data: Corpus, kin: Kin, count: int, held: CalibrationRows
+    ) -> RowScores:
+        """Each row's scores from an estimator that saw neither it nor its kin. `held` has the rows
+        of `data`, and `kin` is among them.
+        """
+        fold, classes, parts = folds(kin, count), held.classes, []
+        if not fold.any():
+            raise CautiousError(
+                "the rows are one sample, its copies or one group, so they cannot be cut into "
+                "folds; add distinct rows or groups."
+            )
+        for number, rows in enumerate(by_class(fold)):
+            fitted = _Widened(
+                self.fitted(data[fold != number]), np.asarray(head.estimator.classes_)
+            )
+            part = replace(head, estimator=fitted).held_scores(held[rows], data[rows].x)
+            # A class that lies wholly in this fold has nothing to be compared with.
+            alone = torch.from_numpy(~np.isin(classes[rows], classes[fold != number]))
+            parts.append((rows, part.replace(scores=part.scores.masked_fill(alone, -torch.inf))))
+        return RowScores.in_order(parts, len(held))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,36 +85,6 @@ class _Widened:
         wide = np.zeros((len(p), len(self.classes_)), dtype=p.dtype)
         wide[:, class_numbers(self.classes_, np.asarray(self.estimator.classes_))] = p
         return wide
-
-
-def out_of_fold(
-    head: WrappedHead,
-    trainer: Trainer,
-    data: Labelled,
-    kin: Kin,
-    count: int,
-    held: CalibrationRows | None,
-) -> RowScores:
-    """Each row's scores from an estimator that saw neither it nor its kin. `kin` is among `data`,
-    and `held` has the same rows in the head's gate, if there is one.
-    """
-    fold, classes, parts = folds(kin, count), kin.rows.classes, []
-    if not fold.any():
-        raise CautiousError(
-            "the rows are one sample, its copies or one group, so they cannot be cut into folds; "
-            "add distinct rows or groups."
-        )
-    for number, rows in enumerate(by_class(fold)):
-        estimator = _Widened(
-            trainer.fitted(data.where(fold != number)), np.asarray(head.estimator.classes_)
-        )
-        part = replace(head, estimator=estimator).honest_scores(
-            data.where(fold == number).x, classes[rows], held and held[rows]
-        )
-        # A class that lies wholly in this fold has nothing to be compared with.
-        alone = torch.from_numpy(~np.isin(classes[rows], classes[fold != number]))
-        parts.append(part.to(CPU).replace(scores=part.scores.cpu().masked_fill(alone, -torch.inf)))
-    return RowScores.concat(parts)[np.argsort(fold, kind="stable").argsort()]
 
 
 def _length(value: Any) -> int | None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from cautious.estimators.kde import CautiousClassifier
+from cautious.estimators.classifier import CautiousClassifier
 from cautious.evaluation.metrics import Figures, evaluate
 from cautious.evaluation.pictures import plot_mean_image
 from cautious.evaluation.plots import plot_outcomes
@@ -21,7 +21,7 @@ from cautious.features.feature_set import FeatureSet
 from cautious.features.training import Schedule, train_backbone
 from cautious.jobs import division
 from cautious.jobs.calibrate import annotated
-from cautious.model.settings import KdeSettings
+from cautious.model.settings import Settings
 from cautious.sources.detect import Images, read_source
 from cautious.sources.source import TEST, VAL, Source
 
@@ -89,11 +89,11 @@ def run_study(
         data.select(division.fitting_rows(data.inputs)),
         None,
         division.Recipe(groups),
-        KdeSettings(random_state=schedule.seed % 2**32),
+        Settings(random_state=schedule.seed % 2**32),
         division.has_test(home),
     )
     model.fit(
-        *division.arguments(parts.train, groups),
+        *division.arguments(parts.train, groups)[:3],
         holdout=None
         if parts.holdout is None
         else division.holdout_arguments(parts.holdout, groups),

@@ -11,7 +11,6 @@ from cautious._base.errors import check_share
 from cautious._base.inputs import as_rows, count_rows, read_rows
 from cautious.conformal.calibration import Scored
 from cautious.conformal.martingale import Martingale
-from cautious.heads.precomputed import PrecomputedHead
 from cautious.use.predictor import AnyModel, model_of
 from cautious.use.repeats import Repeats
 
@@ -60,9 +59,8 @@ class Monitor:
     def update(self, features: Any) -> bool:
         """Takes the next inputs' features, (n, n_features) or one row, and returns `alarm`."""
         model = self._model
-        binary = isinstance(model.head, PrecomputedHead) and model.schema.width == 1
-        if getattr(features, "ndim", 0) == 1 and features.dtype != object and not binary:
-            features = features[None]
+        if getattr(features, "ndim", 0) == 1 and features.dtype != object:
+            features = features[:, None] if model.schema.width == 1 else features[None]
         start = 0
         for batch in model.assess(features) if count_rows(as_rows(features)) else ():
             block = slice(start, start := start + len(batch.scored.evidence))

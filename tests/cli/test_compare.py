@@ -17,8 +17,8 @@ from cautious import (
     evaluate,
     load,
 )
+from cautious.evaluation.outlook import outlook
 from cautious.features import weights
-from cautious.model.outlook import outlook
 from tests.support import Blobs, write_photos
 
 

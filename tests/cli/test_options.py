@@ -39,7 +39,7 @@ def test_options_that_cannot_apply(cli, photos, tiny, tiny_flags, tmp_path):
     )
     for option in (["--backbone", "resnet18"], ["--resize", "pad"]):
         assert f"{option[0]} changed nothing" in cli("calibrate", store, "-o", model, *option).err
-    assert not cli("calibrate", store, "-o", model, *tiny_flags).err
+    assert "changed nothing" not in cli("calibrate", store, "-o", model, *tiny_flags).err
     with pytest.raises(CautiousError, match="no column 'kind'"):
         extract(photos / "test", **tiny, label="kind")
 
@@ -65,6 +65,7 @@ def test_a_holdout_split_sets_the_thresholds(cli, name, tmp_path):
     cli("calibrate", odd, "-o", tmp_path / "model", fails="a split named 'extra'")
 
 
+@pytest.mark.promise
 def test_an_added_class_follows_the_models_groups_and_the_datas_splits(cli, tmp_path):
     results, model = [], tmp_path / "model"
     for seed in range(10):

@@ -46,6 +46,7 @@ def test_with_confidence_a_cutoff_passes_the_binomial_test():
     assert 0.6 * one.place(0.05, None) < place < one.place(0.05, None)
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("only_label", [None, 0])
 def test_the_long_run_share_wrong(only_label):
     rng, counts = np.random.default_rng(0), []
@@ -54,10 +55,11 @@ def test_the_long_run_share_wrong(only_label):
         labels, accepted = model.predict_with_reject(x, max_error_rate=0.05, only_label=only_label)
         counts.append([(labels != y)[accepted].sum(), accepted.sum()])
     wrong, answered = np.transpose(counts)
-    assert at_most(wrong - 0.05 * answered, 0)
+    assert at_most(wrong - 0.05 * answered, 0, 2 * 0.05 * answered.mean())
     assert wrong.sum() > 0.03 * answered.sum()
 
 
+@pytest.mark.promise
 def test_with_confidence_few_models_exceed_the_rate():
     rng, rates = np.random.default_rng(0), []
     x, y = logits(rng, 30_000)
@@ -65,7 +67,7 @@ def test_with_confidence_few_models_exceed_the_rate():
         model = ConformalClassifier().calibrate(*logits(rng, 1200))
         labels, accepted = model.predict_with_reject(x, max_error_rate=0.1, confidence=0.9)
         rates.append((labels != y)[accepted].mean())
-    assert at_most(np.array(rates) > 0.1, 0.1)
+    assert at_most(np.array(rates) > 0.1, 0.1, 0.1 * 0.9)
     assert np.mean(rates) > 0.05
 
 

@@ -19,7 +19,8 @@ from tests.support import Blobs, log_density, unit
 
 def fit(x, y, normalize=None, **options):
     kind = decide_kind(x, y, x.shape[1] >= 64 if normalize is None else normalize)
-    return fit_density(x, y, kind, (np.zeros_like(y), KinSettings()), **options)[0]
+    order, looked_for = np.argsort(y, kind="stable"), (np.zeros_like(y), KinSettings())
+    return fit_density(x[order], y[order], kind, looked_for, with_strays=True, **options)[0]
 
 
 def scored(density, queries):

@@ -34,6 +34,7 @@ def test_is_a_lower_bound_that_a_batch_does_not_change(device):
     np.testing.assert_allclose(model.log_density(queries[7:10]), truncated[7:10], rtol=1e-12)
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("frames", [1, 30])
 def test_covers_at_16_neighbours_and_19_rows(frames):
     results = []

@@ -32,6 +32,7 @@ def covers(model, x, y):
     return sets[np.arange(len(y)), y].mean(), sets.sum(1).mean()
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("rounding", ROUNDINGS)
 @pytest.mark.parametrize("lead", [7, 9, 13, 21])
 @pytest.mark.parametrize("conformity", ["lac", "margin", "aps"])
@@ -42,14 +43,26 @@ def test_rounding_on_one_side_costs_no_coverage(rounding, lead, conformity, tmp_
     ConformalClassifier(conformity=conformity).calibrate(rounded(held), y).save(tmp_path / "model")
     for rows in (new, new.astype(np.float32), rounded(new)):
         check_outcomes([covers(load(tmp_path / "model"), rows, truth)], 1.01, 0.87)
-    try:
-        result = covers(
-            ConformalClassifier(conformity=conformity).fit(held, y), rounded(new), truth
-        )
-    except CautiousError as error:
-        assert conformity != "lac", error  # noqa: PT017
-    else:
-        check_outcomes([result], 1.01, 0.87)
+    model = ConformalClassifier(conformity=conformity).fit(held, y)
+    check_outcomes([covers(model, rounded(new), truth)], 1.01, 0.87)
+
+
+@pytest.mark.parametrize("conformity", ["lac", "margin", "aps", "raps"])
+@pytest.mark.parametrize("outputs", ["votes", "rounded votes", "mixed", "many classes"])
+def test_a_rows_result_never_depends_on_its_batch(conformity, outputs):
+    rng, classes = np.random.default_rng(0), 12 if outputs == "many classes" else 3
+    x, y = logits(rng, 800, classes, 4)
+    held, new = np.split(softmax(x, 1), 2)
+    if "votes" in outputs:
+        held, new = (rng.multinomial(7, p) / 7 for p in (held, new))
+    if outputs != "votes":
+        new[:: 1 + (outputs == "mixed")] = new[:: 1 + (outputs == "mixed")].round(2)
+    model = ConformalClassifier(conformity=conformity).fit(held, y[:400])
+    for size in (1, 16):
+        parts = [model.conformity_scores(new[at : at + size]) for at in range(0, 400, size)]
+        np.testing.assert_array_equal(np.concatenate(parts), model.conformity_scores(new))
+    if outputs == "votes" and conformity == "lac":
+        np.testing.assert_array_equal(model.conformity_scores(new), new)
 
 
 def test_many_classes_at_two_decimals_are_still_probabilities():
@@ -84,13 +97,14 @@ def test_a_weak_or_lopsided_classifier_is_not_refused(rows, classes):
         assert len(ConformalClassifier().fit(x, y).classes_) == classes
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("conformity", ["aps", "raps"])
 def test_a_sure_row_gets_one_label_without_randomising(conformity):
     x, y = logits(np.random.default_rng(0), 300, 3)
     p = softmax(40 * x, 1)
     model = ConformalClassifier(conformity=conformity, randomize=False).fit(p, y)
     assert model.predict_set([[1.0, 0, 0]]).tolist() == [[True, False, False]]
-    check_outcomes([outcome(model, p, y)], 1.1)
+    check_outcomes([outcome(model, p, y)], 1.1, 0.9)
 
 
 @pytest.mark.parametrize("form", [expit, lambda z: z, lambda z: torch.tensor(z)[:, None]])
@@ -117,6 +131,7 @@ class Trainable(Plain):
         self.centres = np.stack([x[y == label].mean(0) for label in np.unique(y)])
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("gate", [False, True])
 def test_any_object_with_predict_proba(gate):
     blobs = Blobs(classes=2, columns=8)

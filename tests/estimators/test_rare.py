@@ -12,7 +12,7 @@ from cautious import (
     evaluate,
     load,
 )
-from tests.support import Blobs, at_least, covered, empty_rate
+from tests.support import Blobs, at_least, covered, empty_rate, scatter
 
 QUIET = pytest.mark.filterwarnings("ignore::cautious.CautiousWarning")
 
@@ -35,6 +35,7 @@ def test_thresholds_worked_by_hand():
     assert set(model.set_params(per_class=False).promises_) == {"pooled"}
 
 
+@pytest.mark.promise
 @QUIET
 @pytest.mark.parametrize(
     "model",
@@ -56,7 +57,7 @@ def test_rare_classes_are_covered_as_a_group(model):
         hits = covered(fitted, new, truth)
         results.append([hits[truth < 2].mean(), hits[truth >= 2].mean()])
         assert fitted.predict_set(new).sum(1).mean() < 5
-    assert at_least(results, 0.9)
+    assert at_least(results, 0.9, np.array([scatter(0.9, 80, 800), scatter(0.9, 21, 210)]))
 
 
 @QUIET
@@ -102,11 +103,12 @@ def test_min_class_size_says_which_rows_it_counted():
         CautiousClassifier(min_class_size=9).fit(x, y, holdout=blobs.draw(5))
 
 
+@pytest.mark.promise
 @QUIET
 def test_a_long_tail_of_photos(features):
     (x, y), (new, truth) = features("dinov2/cifar80_train"), features("dinov2/cifar80_test")
     results = []
-    for rng in map(np.random.default_rng, range(8)):
+    for rng in map(np.random.default_rng, range(24)):
         sizes = zip(rng.permutation(np.unique(y)), np.geomspace(80, 2, 80).round(), strict=True)
         kept = np.concatenate([np.flatnonzero(y == label)[: int(n)] for label, n in sizes])
         model = CautiousClassifier().fit(x[kept], y[kept])

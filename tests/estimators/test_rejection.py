@@ -3,7 +3,7 @@ import pytest
 
 from cautious import Budget, CautiousClassifier, CautiousError, ConformalClassifier
 from tests.estimators.test_wrapper import logits
-from tests.support import Blobs, at_least, at_most
+from tests.support import Blobs, at_least, at_most, scatter
 
 
 def outcomes(**budget):
@@ -17,23 +17,26 @@ def outcomes(**budget):
     return np.transpose(results)
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("k", [0.5, 5])
 @pytest.mark.parametrize("only_label", [None, 0])
 def test_the_direct_rule_spends_its_budget_and_no_more(k, only_label):
     errors = outcomes(max_errors=k, only_label=only_label)[1]
-    assert at_most(errors, k)
-    assert at_least(errors, 0.9 * k)
+    assert at_most(errors, k, k * (1 + 300 / 120))
+    assert at_least(errors, 0.9 * k, k * (1 + 300 / 120))
 
 
+@pytest.mark.promise
 def test_eq_6_holds_and_answers_fewer():
     answered, errors = outcomes(max_errors=5, rule="confidence")
-    assert at_most(errors, 5)
+    assert at_most(errors, 5, 5 * (1 + 300 / 120))
     assert 0 < 2 * answered.mean() < outcomes(max_errors=5)[0].mean()
 
 
+@pytest.mark.promise
 def test_the_error_rate_holds():
     answered, errors = outcomes(max_error_rate=0.1)
-    assert at_most(errors / np.maximum(answered, 1), 0.1)
+    assert at_most(errors / np.maximum(answered, 1), 0.1, scatter(0.1, 40, 100))
     assert answered.mean() > 100
 
 
@@ -56,6 +59,7 @@ def test_novel_rows_are_never_accepted(budget):
     )
 
 
+@pytest.mark.promise
 def test_the_false_discovery_rate_holds():
     false, found = [], []
     for seed in range(60):
@@ -66,7 +70,7 @@ def test_the_false_discovery_rate_holds():
         )
         false.append(flagged[:160].sum() / max(1, flagged.sum()))
         found.append(flagged[160:].mean())
-    assert at_most(false, 0.2)
+    assert at_most(false, 0.2, scatter(0.2, 60, 40))
     assert np.mean(found) == 1
 
 

@@ -1,3 +1,6 @@
+import warnings
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -29,6 +32,7 @@ def logits(rng, count, classes=6):
     return rng.normal(size=(count, classes)) + 2 * np.eye(classes)[y], y
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("conformity", ["lac", "margin", "aps", "raps"])
 @pytest.mark.parametrize("per_class", [True, False])
 def test_every_score_covers(conformity, per_class):
@@ -106,6 +110,7 @@ def test_fit_holds_out_a_quarter_and_calibrate_keeps_a_fitted_estimator(tmp_path
         )
 
 
+@pytest.mark.promise
 def test_the_gate_adds_the_empty_set_to_a_fitted_estimator():
     blobs = Blobs()
     fitted, held, odd = (
@@ -119,6 +124,7 @@ def test_the_gate_adds_the_empty_set_to_a_fitted_estimator():
     check_outcomes([outcome(gated, *blobs.draw(500))], 1.2, 0.87)
 
 
+@pytest.mark.promise
 def test_takes_whatever_the_estimator_takes():
     pd = pytest.importorskip("pandas")
     rng = np.random.default_rng(0)
@@ -156,6 +162,7 @@ def test_refusals(tmp_path):
         forest.novelty_p(x)
 
 
+@pytest.mark.promise
 def test_a_holdout_may_have_missing_values_if_the_estimator_takes_them():
     blobs = Blobs(classes=2, columns=20)
     held, y = blobs.draw(100)
@@ -166,6 +173,7 @@ def test_a_holdout_may_have_missing_values_if_the_estimator_takes_them():
     check_outcomes([outcome(model, *blobs.draw(500))], 1.3, 0.85)
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("gate", [False, True])
 def test_cross_validation_loses_no_rows_and_keeps_copies_together(gate, tmp_path):
     results, forest = [], ExtraTreesClassifier(15, random_state=0)
@@ -220,3 +228,25 @@ def test_fit_arguments_reach_the_estimator_with_their_rows(cv):
         model.fit(x, y, recording__sample_weight=np.ones(159))
     with pytest.raises(CautiousError, match="sample_weight would change nothing"):
         ConformalClassifier().fit(x, y, sample_weight=np.ones(160))
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), LinearProbe()])
+@pytest.mark.parametrize("way", ["fit", "gate", "calibrated on an array"])
+def test_reordered_columns_are_refused_after_loading_too(estimator, way, tmp_path):
+    pd = pytest.importorskip("pandas")
+    x, y = Blobs(columns=3).draw(60)
+    frame, model = (
+        pd.DataFrame(x, columns=list("abc")),
+        ConformalClassifier(estimator, gate=way == "gate"),
+    )
+    with warnings.catch_warnings(action="ignore"):
+        if way == "calibrated on an array":
+            model.set_params(estimator=clone(estimator).fit(frame, y)).calibrate(x + 0.1, y)
+        else:
+            model.fit(frame, y)
+    model.save(tmp_path / "model")
+    for fitted in (model, load(tmp_path / "model")):
+        np.testing.assert_array_equal(fitted.predict_set(frame), model.predict_set(frame))
+        for call in (fitted.predict_set, partial(fitted.calibrate, y=y)):
+            with pytest.raises(ValueError, match="feature names should match"):
+                call(frame[["c", "a", "b"]] + 0.2)

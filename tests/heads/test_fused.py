@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss
 from cautious import CautiousClassifier, load
 from cautious.density import bandwidth, covariance
 from cautious.heads import shortlists
-from tests.support import Blobs, at_least, covered, empty_rate, log_density, outcome, unit
+from tests.support import Blobs, at_least, covered, empty_rate, log_density, outcome, scatter, unit
 
 
 def refit(model, x, y, kept, queries):
@@ -50,7 +50,7 @@ def test_leave_out_scores_equal_a_refit(columns, tolerance, sample, device, monk
     names = np.where(groups == 0, "", groups.astype(str))
     model = CautiousClassifier(device=device).fit(x, y, names).model_
     points = unit(x) if model.density.space.normalize else x
-    for place, row in list(enumerate(model.density.ids[model.held.source].tolist()))[::3]:
+    for place, row in list(enumerate(model.density.ids[model.held.places].tolist()))[::3]:
         kept = (photo != photo[row]) & ((groups == 0) | (groups != groups[row]))
         evidence = refit(model, points, y, kept, points[[row]])[0]
         check_rows(model.calibration.rows, place, evidence, tolerance)
@@ -88,6 +88,7 @@ def test_class_changes_give_the_scores_of_a_whole_pass(columns, device):
             torch.testing.assert_close(found, expected, atol=2e-3, rtol=2e-3)
 
 
+@pytest.mark.promise
 def test_a_class_that_is_removed_and_added_again_is_still_left_out():
     results = []
     for seed in range(15):
@@ -95,9 +96,10 @@ def test_a_class_that_is_removed_and_added_again_is_still_left_out():
         (x, y), (new, truth) = blobs.draw(30), blobs.draw(200)
         model = CautiousClassifier().fit(x, y).remove_class(1).add_class(1, x[y == 1])
         results.append(covered(model, new, truth).reshape(3, -1).mean(1))
-    assert at_least(results, 0.9)
+    assert at_least(results, 0.9, scatter(0.9, 30, 200))
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("rows", [9, 19, 59])
 @pytest.mark.parametrize("classes", [2, 10])
 def test_small_classes_of_photos_are_covered(features, rows, classes):
@@ -112,11 +114,12 @@ def test_small_classes_of_photos_are_covered(features, rows, classes):
         model.add_class(labels[0], x[first]).remove_class(labels[1])
         asked = np.isin(truth, model.classes_)
         results.append([before, outcome(model, new[asked], truth[asked])])
-    coverages, sizes = np.transpose(results, (2, 0, 1))
-    assert at_least(coverages, 0.9)
+    coverages, sizes, variances = np.transpose(results, (2, 0, 1))
+    assert at_least(coverages, 0.9, variances.mean())
     assert sizes.mean() < 1.3
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("frames", [1, 3])
 def test_a_gate_from_few_rows_costs_no_coverage(frames):
     results = []
@@ -139,6 +142,7 @@ def test_probabilities_are_close_to_the_true_ones():
     np.testing.assert_array_equal(p[:-1].argmax(1), model.predict(new))
 
 
+@pytest.mark.promise
 def test_rings_are_told_apart_and_their_hole_is_empty():
     rng = np.random.default_rng(0)
 
@@ -148,7 +152,7 @@ def test_rings_are_told_apart_and_their_hole_is_empty():
         return radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1), y
 
     model = CautiousClassifier().fit(*rings(1000))
-    coverage, size = outcome(model, *rings(2000))
+    coverage, size, _ = outcome(model, *rings(2000))
     assert coverage > 0.86
     assert size < 1
     assert empty_rate(model, 0.5 * rng.normal(size=(100, 2))) == 1
@@ -168,13 +172,14 @@ def test_an_odd_class_does_not_let_outliers_in(features):
     assert empty_rate(CautiousClassifier().fit(x, y), paintings) > 0.9
 
 
+@pytest.mark.promise
 def test_very_wide_rows_are_folded(monkeypatch, tmp_path):
     monkeypatch.setattr(covariance, "MAX_WIDTH", 64)
     blobs = Blobs(columns=150)
     model = CautiousClassifier().fit(*blobs.draw(100))
     assert model.model_.head.gaussians.means.values.shape == (4, 64)
     model.save(tmp_path / "model")
-    coverage, size = outcome(load(tmp_path / "model"), *blobs.draw(500))
+    coverage, size, _ = outcome(load(tmp_path / "model"), *blobs.draw(500))
     assert coverage > 0.86
     assert size < 2.5
 

@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score
 
 from cautious import CautiousError, find_label_errors
 from tests.evaluation.test_report import opened
-from tests.support import Blobs, write_photos
+from tests.support import Blobs, unit, write_photos
 
 
 def changed(rng, labels, share=0.05):
@@ -101,3 +101,39 @@ def test_each_fault_is_found_and_shown(browser, cli, photos, tiny_flags, tmp_pat
     with opened(browser, tmp_path / "found.html", 360) as page:
         assert page.locator(".card", has_text=odd).first.locator("img").count() == 2
     cli("inspect", photos / "test" / "red", *tiny_flags, fails="have no label")
+
+
+def findings_in(cli, path, x, labels, kind):
+    np.savez(path / "rows.npz", features=x, labels=labels)
+    return {
+        int(one["path"]): one
+        for one in cli("inspect", path / "rows.npz", "--json").json["findings"]
+        if one["kind"] == kind
+    }
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("outliers", ["dinov2/paintings", "dinov2/noise", "noise"])
+def test_a_few_alike_strays_do_not_vouch_for_each_other(cli, features, tmp_path, count, outliers):
+    x, y = features("dinov2/flowers" if "dinov2" in outliers else "flowers")
+    odd = features(outliers)[0]
+    likeness = unit(odd) @ unit(odd).T
+    strays = odd[np.argsort(-likeness[np.sort(likeness)[:, -2].argmax()])[:count]]
+    found = findings_in(
+        cli, tmp_path, np.concatenate([strays, x]), np.append(["daisy"] * count, y), "no_class"
+    )
+    assert set(range(count)) <= set(found)
+    assert len(found) < 30
+
+
+@pytest.mark.parametrize("folder", ["", "dinov2/"])
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_mistyped_label_is_listed_and_accuses_no_other_row(
+    cli, features, tmp_path, folder, count
+):
+    x, y = features(f"{folder}flowers")
+    labels = (100 + np.unique(y, return_inverse=True)[1]).astype(str)
+    labels[slips := np.flatnonzero(labels == "102")[5 : 5 + count]] = "l02"
+    found = findings_in(cli, tmp_path, x, labels, "wrong_label")
+    assert [found[row]["other_label"] for row in slips] == ["102"] * count
+    assert not [one for one in found.values() if one["other_label"] == "l02"]

@@ -19,6 +19,7 @@ from cautious.kin.bursts import representative
 from tests.support import Blobs, at_most, check_outcomes, discrete, empty_rate, outcome
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("columns", [16, 32, 48, 256])
 def test_bursts_at_any_width(columns):
     results = []
@@ -30,6 +31,7 @@ def test_bursts_at_any_width(columns):
     assert "100% of the rows have a near-copy in their class" in model.kin_
 
 
+@pytest.mark.promise
 def test_bursts_in_one_class_only_also_if_it_is_added(tmp_path):
     results = []
     for seed in range(20):
@@ -41,6 +43,7 @@ def test_bursts_in_one_class_only_also_if_it_is_added(tmp_path):
     check_outcomes(results, 1.6)
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize(("frames", "classes"), [(100, [0]), (1000, [0]), (160, [0, 1])])
 def test_a_class_that_is_mostly_one_burst(frames, classes):
     results = []
@@ -64,6 +67,7 @@ def test_a_few_long_bursts_are_refused(columns, bursts, jitter):
         CautiousClassifier(0.05).fit(*blobs.frames(*blobs.draw(bursts), 30, jitter))
 
 
+@pytest.mark.promise
 def test_a_class_of_several_kinds_as_tight_as_another_class_is_no_bursts():
     blobs = Blobs(classes=3, spread=0.1)
     (x, y), (new, truth) = blobs.draw(100), blobs.draw(300)
@@ -77,6 +81,7 @@ def test_a_tight_class_with_misfiled_rows_or_outliers_is_no_burst():
     assert representative(Space.around(torch.tensor(x), False).encode(x), y).all()
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("frames", [6, 25])
 def test_shoots_are_announced_and_covered(frames):
     blobs = Blobs(classes=3, columns=256, spread=0.4)
@@ -92,6 +97,7 @@ def test_shoots_are_announced_and_covered(frames):
     assert "shoots" not in CautiousClassifier().fit(x, y, np.arange(len(y)) // frames).kin_
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("later", [False, True])
 def test_an_image_under_two_labels_does_not_vouch_against_itself(later):
     blobs = Blobs(classes=3, columns=128, spread=0.5)
@@ -108,6 +114,7 @@ def test_an_image_under_two_labels_does_not_vouch_against_itself(later):
     check_outcomes([outcome(model, *new)], 1.05, 0.86)
 
 
+@pytest.mark.promise
 def test_rows_of_zeros_are_left_out_and_get_the_empty_set():
     blobs = Blobs()
     x, y = blobs.draw(100)
@@ -120,6 +127,7 @@ def test_rows_of_zeros_are_left_out_and_get_the_empty_set():
     assert {(row.row, row.path) for row in nearest} >= {(3, "3")}
 
 
+@pytest.mark.promise
 def test_outlier_flags_count_a_group_once():
     flagged = []
     for seed in range(40):
@@ -129,7 +137,7 @@ def test_outlier_flags_count_a_group_once():
         new = blobs.draw(200)[0]
         assert model.novelty_p(np.concatenate([new, blobs.outliers(1)])).min() == 1 / 21
         flagged.append(model.predict_outliers(new, 0.1).any())
-    assert at_most(flagged, 0.1)
+    assert at_most(flagged, 0.1, 0.1 * 0.9)
 
 
 def test_a_group_that_spans_classes_counts_once_in_the_pool():
@@ -140,6 +148,7 @@ def test_a_group_that_spans_classes_counts_once_in_the_pool():
     assert model.predict_p(blobs.outliers(1)).min() == 1 / 16
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("named", [True, False])
 def test_a_wrapped_holdout_that_shares_kin_with_the_training_rows(named):
     results = []
@@ -181,6 +190,7 @@ def test_a_grouped_model_asks_for_groups():
         model.calibrate(*blobs.draw(20))
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("holdout", [False, True])
 def test_discrete_rows_are_all_evaluated(holdout):
     rng = np.random.default_rng(0)
@@ -202,6 +212,7 @@ def test_a_common_value_in_a_table_is_no_seen_row():
     assert model.seen(x, y).mean() == 0.75
 
 
+@pytest.mark.promise
 def test_equal_rows_do_not_overspend_a_budget_together():
     rng, errors = np.random.default_rng(0), []
     for _ in range(60):
@@ -209,6 +220,6 @@ def test_equal_rows_do_not_overspend_a_budget_together():
         x, y = discrete(rng, 2000)
         labels, accepted = model.predict_with_reject(x, 20)
         errors.append((labels != y)[accepted].sum())
-    assert at_most(errors, 20)
+    assert at_most(errors, 20, 20 * (1 + 2000 / 1000))
     assert np.mean(errors) > 15
     assert np.std(errors) < 9

@@ -21,6 +21,7 @@ def halves(features, backbone, copies, columns=None, repeats=8):
         yield (x[rows], y[rows % 600]), (x[test], y[test])
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("backbone", BACKBONES)
 @pytest.mark.parametrize("copies", [1, 2])
 @pytest.mark.parametrize("columns", [None, 32])
@@ -32,6 +33,7 @@ def test_cropped_copies(features, backbone, copies, columns):
     check_outcomes(results, 1.05 if backbone else 1.7)
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("backbone", BACKBONES)
 @pytest.mark.parametrize("estimator", [LinearProbe(), RandomForestClassifier(40, random_state=0)])
 def test_cropped_copies_around_a_classifier(features, backbone, estimator):
@@ -42,6 +44,7 @@ def test_cropped_copies_around_a_classifier(features, backbone, estimator):
     check_outcomes(results, 1.4 if backbone else 2.6)
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_a_holdout_of_crops_of_the_training_photos(features, backbone):
     results = [
@@ -51,6 +54,7 @@ def test_a_holdout_of_crops_of_the_training_photos(features, backbone):
     check_outcomes(results, 1.1 if backbone else 1.9)
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("backbone", BACKBONES)
 @pytest.mark.filterwarnings("ignore:.*guaranteed only to")
 def test_grocery_shoots(features, backbone):
@@ -73,6 +77,7 @@ def test_a_few_bad_rows_cost_few_answers_and_no_empty_sets(features, damage):
     assert empty_rate(model, features("paintings")[0]) > 0.8
 
 
+@pytest.mark.promise
 def test_test_fraction_reports_what_fresh_photos_get(features, cli, tmp_path):
     reported, fresh = [], []
     for (x, y), test in halves(features, "", 2, repeats=6):

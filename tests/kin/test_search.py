@@ -34,6 +34,7 @@ def test_finds_exactly_the_copies_in_any_order_and_class(columns, jitter, block,
     np.testing.assert_array_equal(cluster[:, None] == cluster, found)
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("columns", [4, 64])
 def test_a_long_burst_is_a_group_and_not_a_list_of_pairs(columns):
     blobs = Blobs(classes=2, columns=columns)
@@ -56,7 +57,7 @@ def test_leave_out_scores_equal_a_density_without_the_kin(columns, device):
     x, y, photo, groups = x[order], y[order], photo[order], groups[order]
     model = CautiousClassifier(conformity="contrast", device=device).fit(x, y, groups).model_
     points = unit(x) if columns > 6 else x
-    for place, row in enumerate(model.held.source):
+    for place, row in enumerate(model.held.places):
         kept = (photo != photo[row]) & ((groups != "site") | (groups[row] != "site"))
         sums = log_density(points[[row]], points[kept], y[kept], model.density.bandwidth)[0]
         sums += np.log(np.bincount(y[kept]) / np.bincount(y))

@@ -2,14 +2,16 @@ import numpy as np
 import pytest
 
 from cautious import CautiousClassifier, CautiousError, CautiousWarning, ConformalClassifier, load
-from cautious.model.update import update
-from tests.support import Blobs, check_outcomes, discrete, outcome
+from cautious.model.changes import update
+from cautious.model.corpus import Given
+from tests.support import Blobs, check_outcomes, discrete, outcome, training_counts
 
 
 def sizes(model):
-    return model.model_.density.counts.tolist(), model.model_.calibration.ranks(True).rows.tolist()
+    return training_counts(model), model.model_.calibration.ranks(True).rows.tolist()
 
 
+@pytest.mark.promise
 @pytest.mark.parametrize("conformity", ["fused", "contrast"])
 @pytest.mark.parametrize("holdout", [False, True])
 def test_only_a_random_sample_calibrates_and_nothing_counts_twice(
@@ -26,6 +28,7 @@ def test_only_a_random_sample_calibrates_and_nothing_counts_twice(
     check_outcomes([outcome(model, *blobs.draw(500))], 1.3, 0.8)
 
 
+@pytest.mark.promise
 def test_learning_from_hard_cases_keeps_the_promises():
     sets, rates, gains = [], [], []
     for seed in range(25):
@@ -62,11 +65,15 @@ def test_a_new_class_has_no_promise_until_it_is_sampled():
 def test_a_withdrawn_label_leaves_the_model():
     blobs = Blobs(classes=2)
     model, (x, _) = CautiousClassifier().fit(*blobs.draw(20)).model_, blobs.draw(1)
-    model, _ = update(model, x, [0, 0])
+    model, _ = update(model, Given(x, [0, 0], paths=["a", "b"]))
     for changed in (True, False):
-        model, tally = update(model, x, [0, 1], withdrawn=(x[1:], [0]))
+        model, tally = update(
+            model, Given(x, [0, 1], paths=["a", "b"]), withdrawn=Given(x[1:], [0], paths=["b"])
+        )
         assert (model.density.counts.tolist(), tally.changed) == ([21, 21], changed)
-    assert update(model, x[:0], [], withdrawn=(x[1:], [1]))[0].density.counts.tolist() == [21, 20]
+    assert update(model, Given([]), withdrawn=Given(x[1:], [1], paths=["b"]))[
+        0
+    ].density.counts.tolist() == [21, 20]
 
 
 def test_equal_rows_of_a_discrete_table_are_new_once():
@@ -93,4 +100,4 @@ def test_refusals():
     with pytest.raises(CautiousError, match="one for each row"):
         CautiousClassifier().fit(x, y).update(x, y, random_sample=[True])
     with pytest.raises(CautiousError, match="wrapped classifier"):
-        update(ConformalClassifier().fit(np.eye(4)[y], y).model_, x, y)
+        update(ConformalClassifier().fit(np.eye(4)[y], y).model_, Given(x, y))

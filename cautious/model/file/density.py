@@ -1,12 +1,11 @@
 """The density's part of the model file."""
 
 import math
-from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from cautious._base.tensor_file import expect, named, table, within
+from cautious._base.tensor_file import Contents, Tensors, expect, named, table, within
 from cautious.density.index import MAX_NEIGHBORS, NeighborIndex
 from cautious.density.kde import KernelDensity
 from cautious.density.rows import Rows, Space
@@ -15,7 +14,7 @@ from cautious.density.truncated import Truncation
 _INDEX = ("centroids", "codes", "lists")
 
 
-def pack_density(density: KernelDensity, tensors: dict[str, Tensor]) -> dict[str, Any]:
+def pack_density(density: KernelDensity, tensors: Tensors) -> Contents:
     tensors |= named("rows", density.rows) | {"ids": density.ids}
     tensors["counts"] = torch.from_numpy(density.counts)
     if truncation := density.truncation:
@@ -28,37 +27,32 @@ def pack_density(density: KernelDensity, tensors: dict[str, Tensor]) -> dict[str
     }
 
 
-def pack_space(space: Space, prefix: str, tensors: dict[str, Tensor]) -> dict[str, Any]:
+def pack_space(space: Space, prefix: str, tensors: Tensors) -> Contents:
     tensors[f"{prefix}centre"] = space.centre
     precision = "wide" if space.wide else "int8"
     return {"normalize": space.normalize, "precision": precision, "lengths": space.lengths}
 
 
-def unpack_space(
-    settings: dict[str, Any], prefix: str, tensors: dict[str, Tensor], device: torch.device
-) -> Space:
+def unpack_space(settings: Contents, prefix: str, tensors: Tensors, device: torch.device) -> Space:
     centre, lengths = tensors[f"{prefix}centre"].double().to(device), settings["lengths"]
     expect(centre.ndim == 1, "its centre is off")
     lengths = None if lengths is None else (float(lengths[0]), float(lengths[1]))
     return Space(bool(settings["normalize"]), centre, settings["precision"] == "wide", lengths)
 
 
-def unpack_rows(name: str, tensors: dict[str, Tensor], space: Space) -> Rows:
+def unpack_rows(name: str, tensors: Tensors, space: Space) -> Rows:
     rows = table(Rows, name, tensors)
-    expect(
-        rows.values.dtype == (torch.int32 if space.wide else torch.int8),
-        f"its {name} have the wrong type",
-    )
-    expect(rows.values.shape[1:] == space.centre.shape, f"its {name} have the wrong width")
+    sound = rows.wide == space.wide and rows.values.dtype in (torch.int8, torch.int32)
+    expect(sound and rows.values.shape[1:] == space.centre.shape, f"its {name} are off")
     return rows.to(space.centre.device)
 
 
 def unpack_density(
-    settings: dict[str, Any], tensors: dict[str, Tensor], device: torch.device
+    settings: Contents, tensors: Tensors, minor: np.ndarray, device: torch.device
 ) -> KernelDensity:
     space = unpack_space(settings, "", tensors, device)
     training, counts = unpack_rows("rows", tensors, space), tensors["counts"].long()
-    expect(counts.ndim == 1 and within(counts - 1, len(training)), "a class has no rows")
+    expect(counts.shape == minor.shape and within(counts - 1, len(training)), "a class has no rows")
     expect(counts.sum() == len(training), "its row counts are off")
     expect(0 < settings["bandwidth"] < math.inf, "its bandwidth is not positive")
     truncation = None
@@ -76,9 +70,6 @@ def unpack_density(
         )
         expect(sound, "its index is off")
         truncation = Truncation(int(neighbors), index, means)
-    expect(
-        tensors["ids"].shape == (len(training),) and within(tensors["ids"], 2**32),
-        "its row numbers are off",
-    )
-    bandwidth = float(settings["bandwidth"])
-    return KernelDensity(space, training, tensors["ids"], counts.numpy(), bandwidth, truncation)
+    ids, bandwidth = tensors["ids"], float(settings["bandwidth"])
+    expect(ids.shape == (len(training),) and within(ids, 2**32), "its row numbers are off")
+    return KernelDensity(space, training, ids, counts.numpy(), bandwidth, minor, truncation)

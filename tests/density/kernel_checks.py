@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
-from cautious.density import blocked, fused
+from cautious.density import blocked, triton_kernel
 from cautious.density.exact import ExactSum
 from cautious.density.leave_out import LeaveOut
 from cautious.density.reference import reference_log_density
@@ -26,7 +26,7 @@ def agrees_with_float64(device="cpu"):
         space = Space.around(torch.tensor(x, device=device), normalize=True)
         rows, queries = space.encode(x), space.encode(queries)
         points, asked = (part.values * part.scales[:, None] for part in (rows, queries))
-        kernel = ExactSum(rows, np.array(counts), 0.1, fused)
+        kernel = ExactSum(rows, np.array(counts), 0.1, triton_kernel)
         log_counts = torch.tensor(counts, device=device).log()
         expected = reference_log_density(asked, points, counts, 0.1)
         torch.testing.assert_close(kernel(queries) - log_counts, expected, atol=1e-3, rtol=0)
@@ -44,7 +44,7 @@ def agrees_with_float64(device="cpu"):
             skipped = torch.tensor(pairs | ((groups[own, None] == groups) & (groups != 0)))
             exponents = (-distances / 0.02).masked_fill(skipped.to(device), -torch.inf)
             expected = torch.stack([part.logsumexp(1) for part in exponents.split(counts, 1)], 1)
-            for module in (fused, blocked):
+            for module in (triton_kernel, blocked):
                 sums = ExactSum(rows, np.array(counts), 0.1, module)(rows[own], leave_out)
                 torch.testing.assert_close(sums, expected, atol=1e-3, rtol=0)
 
@@ -54,7 +54,7 @@ def compiles_without_spills():
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    kernel = fused.piece_sums_kernel
+    kernel = triton_kernel.piece_sums_kernel
     kinds = {
         "values": "*i8",
         "gain": "*fp32",
@@ -65,10 +65,10 @@ def compiles_without_spills():
     }
     # The most shared memory that a block gets on Hopper, and on any Ampere card.
     cases = [
-        (90, fused.LARGE, 227, False, 2048),
-        (90, fused.LARGE, 227, True, 2048),
-        (90, fused.LARGE, 227, True, 200),
-        *((card, fused.SMALL, 99, True, 2048) for card in (80, 86, 89)),
+        (90, triton_kernel.LARGE, 227, False, 2048),
+        (90, triton_kernel.LARGE, 227, True, 2048),
+        (90, triton_kernel.LARGE, 227, True, 200),
+        *((card, triton_kernel.SMALL, 99, True, 2048) for card in (80, 86, 89)),
     ]
     for card, tile, kilobytes, masked, columns in cases:
         launch = {name: value for name, value in tile.items() if name.islower()}
@@ -97,7 +97,12 @@ def compiles_without_spills():
             usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         spilled = int(re.search(r"STACK:(\d+)", usage)[1])  # In bytes for each thread.
         print(card, masked, columns, spilled)
-        assert spilled <= (1024 if tile is fused.LARGE else 256), (card, masked, columns, spilled)
+        assert spilled <= (1024 if tile is triton_kernel.LARGE else 256), (
+            card,
+            masked,
+            columns,
+            spilled,
+        )
 
 
 if __name__ == "__main__":

@@ -2,11 +2,11 @@
 
 from typing import Any, Self
 
+from cautious._base.errors import CautiousError
 from cautious.conformal.levels import Alpha
 from cautious.estimators.base import SetClassifier
-from cautious.model import changes, kde
-from cautious.model.settings import KdeSettings
-from cautious.model.update import update
+from cautious.model import changes
+from cautious.model.corpus import Given
 
 
 class CautiousClassifier(SetClassifier):
@@ -86,14 +86,14 @@ class CautiousClassifier(SetClassifier):
         `calibrate` would, and skips the leave-one-out pass. `paths`, (n,) image files, are kept
         for `explain` and the report.
         """
-        settings = self._settings(KdeSettings)
-        self.model_ = kde.fit(settings, self._policy(), X, y, groups, holdout, paths)
+        given, held = Given(X, y, groups, paths), Given(*holdout) if holdout else None
+        self.model_ = changes.fit(self._settings(), self._policy(), given, held)
         return self
 
     def calibrate(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Set the thresholds from a holdout, which the model keeps. The guarantee is then exact."""
-        settings = self._settings(KdeSettings)
-        return self._change(lambda model: kde.calibrate(model, settings, X, y, groups))
+        settings = self._settings()
+        return self._change(lambda model: changes.calibrate(model, settings, Given(X, y, groups)))
 
     def add_class(
         self,
@@ -112,10 +112,11 @@ class CautiousClassifier(SetClassifier):
         with groups needs its `groups`. `alpha` gives the class a level of its own. `classes_`
         stays sorted.
         """
-        options = {"holdout": holdout, "holdout_groups": holdout_groups, "paths": paths}
-        return self._change(
-            lambda model: changes.add_class(model, label, X, groups, alpha=alpha, **options)
-        )
+        if holdout is None and holdout_groups is not None:
+            raise CautiousError("there are holdout_groups and no holdout; give both or neither.")
+        given = Given(X, None, groups, paths)
+        held = None if holdout is None else Given(holdout, None, holdout_groups)
+        return self._change(lambda model: changes.add_class(model, label, given, held, alpha))
 
     def update(
         self, X: Any, y: Any, groups: Any = None, *, random_sample: Any = False, paths: Any = None
@@ -125,7 +126,8 @@ class CautiousClassifier(SetClassifier):
         The new rows help to set the thresholds only if they are a `random_sample` of the inputs,
         which is one bool or one for each row. Cases that were picked for being hard are not.
         """
-        return self._change(lambda model: update(model, X, y, groups, random_sample, paths)[0])
+        given = Given(X, y, groups, paths)
+        return self._change(lambda model: changes.update(model, given, random_sample)[0])
 
     def remove_class(self, label: Any) -> Self:
         """Remove a class, and bring the stored calibration up to date. If the class shaped the
