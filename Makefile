@@ -6,8 +6,9 @@ GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 comma := ,
 HAS_GPU = $(shell [ "$$(uname -m)" = x86_64 ] && nvidia-smi -L 2>/dev/null | grep GPU)
 FAISS = $(if $(filter Linux,$(shell uname -s)),$(comma)faiss-$(if $(HAS_GPU),gpu,cpu))
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist worksteal
 
-.PHONY: install demo test bench gpu-check
+.PHONY: install demo test test-broken bench gpu-check
 
 install: .venv/installed
 
@@ -23,7 +24,11 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist worksteal
+	$(PYTEST)
+
+# Every test of a promise must fail on a model that is broken on purpose.
+test-broken: install
+	$(PYTEST) -m promise --broken
 
 # TorchCP's torchsort compiles against the torch that is already installed.
 bench: install

@@ -1,7 +1,6 @@
 """One image through `Predictor`, and the server under load."""
 
 import json
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
@@ -21,7 +20,7 @@ from cautious._base.text import markdown_table
 from cautious.features.data import in_memory
 from cautious.features.decode import pixels
 from cautious.sources.detect import read_source
-from tests.serve.running import listening, serving
+from tests.running import listening, serving
 
 CLIENTS, IMAGES, REQUESTS = 16, 128, 20_000
 
@@ -57,8 +56,8 @@ def speeds(backbone, shared, photos, folder):
         },
         5,
     )
-    plain = [sys.executable, "-m", "benchmarks.plain_server", spec.name, spec.transform.height]
-    with serving(model) as (_, ours), listening(plain) as (_, theirs):
+    plain = Path(__file__).with_name("plain_server.py"), spec.name, spec.transform.height
+    with serving(model) as (_, ours), listening(*plain) as (_, theirs):
         pairs = zip(post(ours, bodies), predictor(photos), strict=True)
         same = np.mean([(a["decision"], a["labels"]) == (b.decision, b.labels) for a, b in pairs])
         times = race(

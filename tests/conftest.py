@@ -29,19 +29,27 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(autouse=True)
 def _broken_on_purpose(request, monkeypatch):
-    """Sets then miss three times as often as promised, and budgets are spent three times over."""
+    """Sets then miss four times as often as promised, budgets are spent four times over, and
+    rounded probabilities are taken at their word.
+    """
     if not request.config.getoption("--broken"):
         return
-    from cautious.conformal import cutoffs, ranks
+    from cautious.conformal import cutoffs, ranks, rejection
+    from cautious.heads.precomputed import PrecomputedHead
+
+    def lower(p):
+        return (p / 4).clip(min=2 * p - 1)
 
     at_scores, p_values = ranks.Ranks._p_at_scores.func, ranks.Ranks.p_values
     place = cutoffs.ErrorCurve.place
-    monkeypatch.setattr(ranks.Ranks, "_p_at_scores", property(lambda self: at_scores(self) / 3))
-    monkeypatch.setattr(ranks.Ranks, "p_values", lambda *given: p_values(*given) / 3)
+    monkeypatch.setattr(ranks.Ranks, "_p_at_scores", property(lambda self: lower(at_scores(self))))
+    monkeypatch.setattr(ranks.Ranks, "p_values", lambda *given: lower(p_values(*given)))
+    monkeypatch.setattr(rejection, "expected_errors", lambda p: len(p) * p / 4)
+    monkeypatch.setattr(PrecomputedHead, "beside", lambda self, rows: self)
     monkeypatch.setattr(
         cutoffs.ErrorCurve,
         "place",
-        lambda self, rate, *rest: place(self, min(3 * rate, 0.99), *rest),
+        lambda self, rate, *rest: place(self, min(4 * rate, 0.99), *rest),
     )
 
 

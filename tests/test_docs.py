@@ -9,7 +9,7 @@ import pytest
 
 from cautious.features import encoder, weights
 from tests.conftest import ROOT
-from tests.serve.running import serving
+from tests.running import serving
 
 USUAL = "http://127.0.0.1:8000"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -1,17 +1,17 @@
 """The headline figures, on real features and photographs."""
 
 import json
-import subprocess
-import sys
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from cautious import CautiousClassifier, ConformalClassifier, LinearProbe, extract, read_features
+from cautious import CautiousClassifier, ConformalClassifier, LinearProbe, read_features
+from tests import shifted_frames
 from tests.conftest import ROOT
+from tests.running import started
 from tests.support import check_outcomes, covered, empty_rate, log_density, outcome, unit
 
 LIMITS = {"cifar80": (0.885, 5.1), "imagenet20": (0.88, 1.05)}
@@ -106,10 +106,10 @@ def test_the_gated_probe(features):
 
 
 def script(name, *arguments):
-    command = [sys.executable, ROOT / "scripts" / f"{name}.py", *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+    with started(ROOT / "scripts" / f"{name}.py", *arguments) as (process, out, err):
+        process.join()
+        assert process.exitcode == 0, err.read()
+        return out.read()
 
 
 def test_the_five_scripts_on_flowers(data, tmp_path):
@@ -129,19 +129,14 @@ def test_the_five_scripts_on_flowers(data, tmp_path):
 
 @pytest.mark.promise
 def test_four_shifted_frames_of_each_flower(data):
-    frames, labels = [], []
-    for path in sorted((data / "flowers" / "train").glob("*/*")):
-        with Image.open(path) as image:
-            for left, top in [(0, 0), (6, 0), (0, 6), (6, 6)]:
-                frames.append(
-                    image.crop((left, top, image.width - 6 + left, image.height - 6 + top))
-                )
-                labels.append(path.parent.name)
-    model, test = (
-        CautiousClassifier().fit(extract(frames).features, labels),
-        extract(data / "flowers" / "test"),
-    )
-    check_outcomes([outcome(model, test.features, test.labels)], 1.6, 0.85)
+    frames, paths = shifted_frames.stored(), shifted_frames.photos(data)
+    fresh = shifted_frames.extracted(paths[::200])
+    assert ((unit(fresh) * unit(frames[[0, 1, 2, 3, 800, 801, 802, 803]])).sum(1) > 0.998).all()
+    model = CautiousClassifier().fit(frames, np.repeat([path.parent.name for path in paths], 4))
+    flowers = read_features(data / "features" / "flowers.npz")
+    new = np.array(["test" in Path(path).parts for path in flowers.paths])
+    assert new.sum() == 200
+    check_outcomes([outcome(model, flowers.features[new], flowers.labels[new])], 1.6, 0.85)
 
 
 def test_the_uci_study(data, tmp_path):

@@ -64,4 +64,5 @@ def process_group(device: str) -> Iterator[World]:
     # A process that finishes early waits for the slowest, which may take hours.
     dist.init_process_group("nccl" if on_gpu else "gloo", timeout=timedelta(days=2))
     yield World(dist.get_rank(), dist.get_world_size(), joined=True)
+    dist.barrier()  # Or gloo may still be freeing a tensor as Python exits, which aborts it.
     dist.destroy_process_group()

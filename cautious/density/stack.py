@@ -1,6 +1,7 @@
 """Several tables of rows that are read as one, without the copy that joining them would take."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ class Stack:
         return self.encoding
 
     def __len__(self) -> int:
-        return sum(map(count_rows, self.blocks))
+        return int(self._starts[-1])
 
     def __getitem__(self, places: np.ndarray) -> Rows:
         """places: (n,) int64. A run of `Rows` is not copied."""
@@ -39,9 +40,13 @@ class Stack:
             return some_rows(*parts[0][1:])
         return Decoded(self.space, self[places])
 
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.cumsum([0, *map(count_rows, self.blocks)])
+
     def _parts(self, places: np.ndarray) -> list[tuple[np.ndarray, Any, np.ndarray]]:
         """For each block that has some: where they are in `places`, the block, and where in it."""
-        starts = np.cumsum([0, *map(count_rows, self.blocks)])
+        starts = self._starts
         owners = by_class(np.searchsorted(starts, places, "right") - 1)
         parts = zip(owners, self.blocks, starts, strict=False)
         return [(at, block, places[at] - start) for at, block, start in parts if len(at)]

@@ -54,11 +54,11 @@ class CalibrationRows:
         assert self.without is not None
         return self.without
 
-    def kin_among(self, kin: Kin, groups: np.ndarray) -> Kin:
-        """The kin among these rows, which are in these `groups`. `kin` is among the density's."""
+    def kin_among(self, kin: Kin, groups: np.ndarray, new: np.ndarray) -> Kin:
+        """As `Kin.among`, where `kin` is among the density's rows."""
         if (own := self.places < len(kin)).all():
             return kin[self.places]
-        others = kin.among(None, self.classes[~own], groups[~own], self[~own].rows)
+        others = kin.among(None, self.classes[~own], groups[~own], self[~own].rows, new[~own])
         traits = Traits.concat([others.rows.traits, kin.rows.traits[self.places[own]]])
         return (kin if own.any() else others).holding(traits[own.argsort(kind="stable").argsort()])
 

@@ -126,11 +126,17 @@ class Kin:
         return replace(self, rows=self.rows[index])
 
     def among(
-        self, x: Any, classes: np.ndarray, groups: np.ndarray, rows: Rows | None = None
+        self,
+        x: Any,
+        classes: np.ndarray,
+        groups: np.ndarray,
+        rows: Rows | None = None,
+        fresh: np.ndarray | None = None,
     ) -> "Kin":
         """The same definition, among new rows of these classes. `rows` is `x` in this space.
 
         Where the new rows are full of copies, of ours or of each other, more count as copies.
+        Only the `fresh` ones, (n,) bool, are examined for that.
         """
         if rows is None and self.space is not None:
             rows = self.space.encode(as_matrix(x))
@@ -139,7 +145,9 @@ class Kin:
             return self.holding(_traits(classes, groups, contents, None))
         sketch = self.whitening.sketch(rows, torch.from_numpy(classes), self.rows.means)
         new = self.holding(_traits(classes, groups, None, sketch))
-        return new._limited(np.minimum(new._lowered(new)[0], new._lowered(self)[0]))
+        if not len(some := new if fresh is None or fresh.all() else new[fresh]):
+            return new
+        return new._limited(np.minimum(some._lowered(some)[0], some._lowered(self)[0]))
 
     def holding(self, traits: Traits) -> "Kin":
         return replace(self, rows=Sketches(traits, self.rows.means))
@@ -208,11 +216,12 @@ class Kin:
                 return np.zeros(len(self))
             own = np.where(groups == 0, 1, occurrences(contents.numpy(), groups))
             return (occurrences(contents.numpy()) - own).astype(np.float64)
+        if not len(asked := np.arange(len(self)) if suspects is None else np.flatnonzero(suspects)):
+            return np.zeros(len(self))
         sample = self._of_each_class(_COUNTED_ROWS)
         counted, counts = self if len(sample) == len(self) else self[sample], np.zeros(len(self))
         stands_for = (self.rows.counts / counted.rows.counts.clip(1))[classes]
-        asked = np.arange(len(self)) if suspects is None else np.flatnonzero(suspects)
-        for asking, found, _ in counted.pairs(self[asked], loose=False) if len(asked) else ():
+        for asking, found, _ in counted.pairs(self[asked], loose=False):
             asking, found = asked[asking], sample[found]
             others = (asking != found) & ~same_group(groups[asking], groups[found])
             np.add.at(counts, asking[others], stands_for[found[others]])

@@ -79,18 +79,27 @@ def carried_over(
 
 
 def copies_of(
-    kin: Kin, pooled: np.ndarray, without: LeaveOut | None, absent: np.ndarray
+    kin: Kin,
+    pooled: np.ndarray,
+    without: LeaveOut | None,
+    absent: np.ndarray,
+    before: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """(n,) float64 each: a row's copies among the rows of `kin`, and among the `pooled` ones.
 
-    If they are a density's rows, but for the `absent` ones, what they are scored `without` spares
-    most of the search.
+    Either of two things spares most of the search. `before`, (2, n), is the result from before a
+    class came or went, with NaN for new rows; a copy in a class that went still counts, which errs
+    on the safe side. Or these are a density's rows, but for the `absent` ones, scored `without`.
     """
     suspects = None
-    if without is not None:
+    if before is not None:
+        old = np.flatnonzero(~(suspects := np.isnan(before[0])))
+        for pairs in kin[old].pairs(kin[suspects], loose=False) if suspects.any() else ():
+            suspects[old[pairs.rows]] = True
+    elif without is not None:
         suspects = (np.diff(without.pairs.indptr) > 1) | (without.groups != 0) | absent
-    copies = pool_copies = kin.copies(suspects)
-    if copies.any() and not pooled.all():
-        pool_copies = np.zeros(len(kin))
-        pool_copies[pooled] = kin[pooled].copies(copies[pooled] > 0)
-    return copies, pool_copies
+    counts = np.stack([kin.copies(suspects)] * 2)
+    if counts.any() and not pooled.all():
+        counts[1] = 0
+        counts[1, pooled] = kin[pooled].copies(counts[0, pooled] > 0)
+    return tuple(counts if before is None else np.fmax(counts, before))

@@ -7,6 +7,7 @@ daisy, and two paintings in a class would vouch for each other.
 import math
 
 import numpy as np
+import torch
 
 from cautious._base.arrays import by_class, spread_out, to_numpy
 from cautious._base.progress import blocks
@@ -16,7 +17,8 @@ from cautious.kin.kin import Kin
 _ALLIES = 2  # A row is judged without so many of its nearest, so that three strays are all found.
 _NEIGHBORS = 6, 24  # It is compared with a class's worth of the next ones, within these.
 _FEWEST_ROWS = 16  # Fewer do not show how far apart ordinary rows are.
-_SAMPLE_ROWS, _CLASS_ROWS = 384, 15  # These measure what is usual: among all, and in one class.
+_SAMPLE_ROWS = 384  # These measure what is usual.
+_PEERS = 1024, 5, 15  # For a suspect's class, an equal part of so many do, within these numbers.
 # A stray is so many spreads more remote than the usual row. Where all rows are about equally far
 # apart a spread is tiny, so it must also be so many times as remote. A table's tails are long.
 _EMBEDDINGS, _TABLE = (2.3, 2), (5.5, 8)
@@ -28,6 +30,7 @@ _FEW = 4, 0.04
 # Suspects are the share of the rows that is farthest from its own class's mean. Of those, the share
 # that is farthest from every mean is judged, within these numbers.
 _SUSPECTS, _JUDGED = 0.15, (0.25, 128, 768)
+_MEAN_PAIRS = 1 << 27  # Of a suspect and a mean, at most.
 _SMALL_CLASS = 8  # Rows. A larger class is answered even if they are all alike, as blanks are.
 
 
@@ -73,10 +76,12 @@ def find_strays(space: Space, rows: Rows, kin: Kin, leniency: float = 0) -> np.n
     if not len(lone := np.flatnonzero(lone)):
         return strays
     numbers, members = np.unique(classes[asked[lone]]), by_class(classes)
-    peers = [members[number][spread_out(len(members[number]), _CLASS_ROWS)] for number in numbers]
+    each = int(np.clip(_PEERS[0] // len(numbers), *_PEERS[1:]))
+    peers = [members[number][spread_out(len(members[number]), each)] for number in numbers]
     theirs = _neighbourhoods(rows, kin, np.concatenate(peers), major)
-    for number in numbers:
-        usual = _quantiles(theirs[:, classes[np.concatenate(peers)] == number], [0.5], 0)
+    parts = np.split(theirs, np.cumsum(list(map(len, peers)))[:-1], axis=1)
+    for number, part in zip(numbers, parts, strict=True):
+        usual = _quantiles(part, [0.5], 0)
         own = lone[classes[asked[lone]] == number]
         own = own[beyond(distances[own], usual, _WIDE_CLASS)]
         strays[asked[own[np.argsort(-distances[own])[: 2 * most[number]]]]] = True
@@ -103,7 +108,9 @@ def _suspects(rows: Rows, classes: np.ndarray) -> np.ndarray:
     for block in blocks(len(rows), 16_384 if means.is_cuda else 256):
         own[block] = to_numpy(rows[block].points().sub_(means[classes[block]]).norm(dim=1))
     own = np.square(own * (counts / (counts - 1).clip(1))[classes])  # Without the row itself.
-    far = np.argsort(-own)[: max(fewest, int(_SUSPECTS * len(rows)))]
+    far = np.argsort(-own)[
+        : max(fewest, min(int(_SUSPECTS * len(rows)), _MEAN_PAIRS // len(means)))
+    ]
     nearest = np.empty(len(far))
     for block, distances in distance_blocks(rows[far], round_rows(means, rows.wide)):
         distances[range(len(distances)), classes[far[block]]] = math.inf
@@ -123,7 +130,8 @@ def _neighbourhoods(rows: Rows, kin: Kin, asked: np.ndarray, major: np.ndarray) 
         for pairs in kin.pairs(kin[asked[block]], loose=False):
             distances[pairs.queries, pairs.rows] = math.inf
         distances[range(len(distances)), asked[block]] = math.inf
-        copies, distances[:, minor] = distances.isinf().sum(1), math.inf
+        copies = (distances == math.inf).sum(1, dtype=torch.int32)
+        distances[:, minor] = math.inf
         near = distances.topk(min(depth, len(rows)), largest=False).values[:, _ALLIES:]
         near = near.double().masked_fill_(near.isinf(), math.nan)
         parts = near.nanmean(1), near[:, 0], copies

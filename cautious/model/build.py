@@ -63,7 +63,8 @@ def rebuild(plan: Blueprint, corpus: Corpus, labels: np.ndarray, old: Model) -> 
         head = head.with_class(replace(head.density, space=space).with_class(number, *more), number)
     if not (sound := np.array_equal(minor := minor_classes(kin), head.density.minor) and sound):
         head = head_of(plan, corpus.training(labels), replace(head.density, minor=minor), kin)
-    model = calibrated(plan, head, labels, corpus, kin, old=old, mend=sound)
+    listed = old.held is not None and old.held.without is not None
+    model = calibrated(plan, head, labels, corpus, kin, old=old, mend=sound and listed)
     return announced(model, corpus, old.kin)
 
 
@@ -107,21 +108,25 @@ def calibrated(
     classes, density, kept, scores = corpus.classes(labels), head.density, None, None
     chosen = np.flatnonzero(corpus.calibrates & (classes >= 0))
     held = CalibrationRows(corpus.stack, corpus.places[chosen], classes[chosen])
-    rows = corpus[chosen]
+    rows, counted = corpus[chosen], None
     if density is not None and kin is not None:
         kept, places = corpus.around(density, labels)
         held = replace(held, table=kept.stack, places=places[chosen])
-        queries = queries or held.kin_among(kin, rows.groups)
-        if (new := ~rows.trains & (rows.fresh | (old is None))).any():
+        new = ~rows.trains & (rows.fresh | (old is None))
+        mend = mend and not density.truncation and not new.all()
+        queries = queries or held.kin_among(kin, rows.groups, new if mend else ~rows.trains)
+        if new.any():
             kept.stray[held.places[new]] = find_strays(density.space, held[new].rows, queries[new])
-        if old is not None and mend and not density.truncation and not new.all():
-            held, scores = mended(old, learner(head), kin, queries, held, corpus.places, places)
+        if old is not None and mend:
+            changed = learner(head), kin, queries, held, corpus.places, places
+            held, scores, counted = mended(old, *changed)
         if held.without is None:
             held = replace(held, without=leave_out(kin, queries, held.places))
         rows = kept[held.places]
     assert queries is not None
     scores, own = scores or (score or head.held_scores)(held), rows.trains.any()
-    copies, pool_copies = copies_of(queries, rows.pooled, held.without if own else None, rows.stray)
+    without = held.without if own else None
+    copies, pool_copies = copies_of(queries, rows.pooled, without, rows.stray, counted)
     columns = rows.groups, copies, rows.pooled, pool_copies, rows.stray
     units = Units(*map(torch.from_numpy, columns))
     if own and score is None:

@@ -199,15 +199,16 @@ class Corpus:
 
     def holds(self, other: "Corpus") -> np.ndarray:
         """(len(other),) bool: its rows that are here too, under the same label."""
-        space = self.stack.space
-        found, theirs = np.zeros(len(other), dtype=bool), other.in_space(space).stack
-        asked = by_class(other.classes(self.names) + 1)[1:]
-        for index, own in zip(asked, by_class(self.codes), strict=False):
-            if len(index) and len(own):
-                known = self.stack[self.places[own]]
-                for part in map(index.__getitem__, blocks(len(index), 8192)):
-                    equal = occur_in(theirs[other.places[part]], known, space.normalize)
-                    found[part] = equal.numpy(force=True)
+        space, members = self.stack.space, by_class(self.codes, len(self.names))
+        found, codes = np.zeros(len(other), dtype=bool), other.classes(self.names)
+        order = np.argsort(codes, kind="stable")[(codes < 0).sum() :]
+        for asked in map(order.__getitem__, blocks(len(order), 8192)):
+            rows = other.in_space(space).stack[other.places[asked]]
+            for code, part in enumerate(by_class(codes[asked])):
+                if len(part) and len(members[code]):
+                    known = self.stack[self.places[members[code]]]
+                    equal = occur_in(rows[part[0] : part[-1] + 1], known, space.normalize)
+                    found[asked[part]] = equal.numpy(force=True)
         return found
 
     def described(self, paths: Paths) -> Iterator[str]:

@@ -24,16 +24,18 @@ def mended(
     held: CalibrationRows,
     were: np.ndarray,
     places: np.ndarray,
-) -> tuple[CalibrationRows, RowScores | None]:
-    """`held` with what it is scored without, and its scores, unless `old` does not tell enough.
+) -> tuple[CalibrationRows, RowScores, np.ndarray]:
+    """`held` with what it is scored without, its scores, and its former counts of copies.
 
     `queries` is the kin among `held`. The rows now at `places` `were` there in `old`'s corpus.
     """
-    if (before := old.held) is None or before.without is None:
-        return held, None
+    before, units = old.held, old.calibration.units
+    assert before is not None
     moved, numbers = np.full((2, 1 + max(were.max(), len(before.table))), -1)
     moved[were], numbers[held.places] = places, np.arange(len(held))
     now, columns = numbers[moved[before.places]], moved[: len(old.density.rows)]
+    copies = np.full((2, len(held)), np.nan)
+    copies[:, now[now >= 0]] = np.stack([units.copies, units.pool_copies])[:, now >= 0]
     before, rows, now = before[now >= 0], old.calibration.rows[now >= 0], now[now >= 0]
     without = carried_over(before.left_out, now, columns, kin, queries, held.places)
     held, again = replace(held, without=without), np.delete(np.arange(len(held)), now)
@@ -43,4 +45,4 @@ def mended(
     else:
         rows = head.gaining(rows, held[now], np.delete(head.density.classes, columns)[0])
     parts = [(now, rows), (again, head.held_scores(held[again]))] if len(again) else [(now, rows)]
-    return held, head.rescored(RowScores.in_order(parts, len(held)))
+    return held, head.rescored(RowScores.in_order(parts, len(held))), copies

@@ -1,7 +1,6 @@
 """Real processes: several at once, and killed."""
 
 import json
-import multiprocessing
 import os
 import socket
 import subprocess
@@ -12,6 +11,7 @@ import numpy as np
 import pytest
 
 from cautious import CautiousClassifier, extract, load, read_features
+from tests.running import COMMAND, FORKS, started
 from tests.support import Blobs, discrete, write_photos
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
@@ -48,22 +48,9 @@ def many(tmp_path_factory):
 @pytest.mark.filterwarnings("ignore:1 images could not be read")
 def test_a_killed_extraction_resumes_with_two_processes(many, tiny, tiny_flags, tmp_path):
     store = tmp_path / "store"
-    with subprocess.Popen(
-        [
-            sys.executable,
-            "-m",
-            "cautious",
-            "extract",
-            many,
-            "-o",
-            store,
-            *tiny_flags,
-            "--device=cpu",
-        ]
-    ) as child:
-        while not (done := set(store.glob("shards/*.safetensors"))) and child.poll() is None:
+    with started(COMMAND, "extract", many, "-o", store, *tiny_flags, "--device=cpu") as (child, *_):
+        while not (done := set(store.glob("shards/*.safetensors"))) and child.is_alive():
             time.sleep(0.005)
-        child.kill()
     assert not (store / "index.safetensors").exists()
     torchrun("extract", many, "-o", store, *tiny_flags)
     resumed, whole = read_features(store), extract(many, **tiny, device="cpu")
@@ -95,9 +82,9 @@ def test_two_processes_break_the_ties_of_equal_rows_as_one(cli, tmp_path):
     assert (tmp_path / "one.csv").read_text() == (tmp_path / "two.csv").read_text()
 
 
-def rewrite_for_ever(started, folder, tiny, output):
+def rewrite_for_ever(begun, folder, tiny, output):
     models = [load(output / name, "cpu") for name in ("first", "second")]
-    started.set()
+    begun.set()
     for turn in range(1000):
         for model in models * 3:
             model.save(output / "model")
@@ -124,13 +111,11 @@ def test_20_kills_at_random_moments_lose_nothing(photos, tiny, tmp_path):
         for resize in ("crop", "pad")
     }
     extract(folder, tmp_path / "store", **tiny, device="cpu")
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "timm"])
     for delay in blobs.rng.uniform(0, 1, 20) ** 2:
-        started = context.Event()
-        child = context.Process(target=rewrite_for_ever, args=(started, folder, tiny, tmp_path))
+        begun = FORKS.Event()
+        child = FORKS.Process(target=rewrite_for_ever, args=(begun, folder, tiny, tmp_path))
         child.start()
-        assert started.wait(120)
+        assert begun.wait(120)
         time.sleep(delay)
         assert child.is_alive()
         child.kill()

@@ -97,7 +97,6 @@ def test_a_weak_or_lopsided_classifier_is_not_refused(rows, classes):
         assert len(ConformalClassifier().fit(x, y).classes_) == classes
 
 
-@pytest.mark.promise
 @pytest.mark.parametrize("conformity", ["aps", "raps"])
 def test_a_sure_row_gets_one_label_without_randomising(conformity):
     x, y = logits(np.random.default_rng(0), 300, 3)

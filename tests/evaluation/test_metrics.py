@@ -16,7 +16,6 @@ def model():
     return CautiousClassifier().fit(*TRAIN, holdout=HELD)
 
 
-@pytest.mark.promise
 def test_figures_follow_from_the_sets(model):
     figures = json.loads(json.dumps(evaluate(model, X, Y, budget=Budget(20))))
     hits, order = covered(model, X, Y), np.argsort(-model.predict_proba(X))
@@ -51,7 +50,6 @@ def test_figures_follow_from_the_sets(model):
         )
 
 
-@pytest.mark.promise
 def test_seen_rows_are_not_counted(model):
     again = BLOBS.frames(*TRAIN, 1, jitter=0.02)  # As from the same images on other hardware.
     x, y = (np.concatenate(parts) for parts in zip((X, Y), again, HELD, strict=True))

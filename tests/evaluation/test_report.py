@@ -183,7 +183,6 @@ def test_another_page_is_not_overwritten(cli, work):
     cli("evaluate", *arguments, fails="holds no report")
 
 
-@pytest.mark.promise
 def test_50_000_inputs_are_all_there_in_under_15_mb(browser, tmp_path):
     pixels = np.random.default_rng(0).integers(0, 256, (160, 160, 3), dtype=np.uint8)
     Image.fromarray(pixels).save(noise := tmp_path / "n.png")

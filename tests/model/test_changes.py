@@ -2,7 +2,6 @@
 
 import warnings
 from contextlib import closing
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -133,7 +132,7 @@ def test_the_shortcut_equals_the_plain_way(conformity, holdout, columns, device,
     aside = (held[np.isin(held_y, [0, 2])], held_y[np.isin(held_y, [0, 2])]) if holdout else None
     model = CautiousClassifier(conformity=conformity, device=device)
     model.fit(x[first], y[first], groups[first], holdout=aside)
-    shortcuts, mended = [], build.mended
+    shortcuts, mended, calibrated = [], build.mended, build.calibrated
     for label in (1, 3, 4, -1, -4, -3):
 
         def change(label=label, model=model):
@@ -144,14 +143,17 @@ def test_the_shortcut_equals_the_plain_way(conformity, holdout, columns, device,
             return other.add_class(label, x[y == label], groups[y == label], holdout=more)
 
         monkeypatch.setattr(
-            build, "mended", lambda old, *rest: mended(replace(old, held=None), *rest)
+            build, "calibrated", lambda *given, old, mend: calibrated(*given, old=old)
         )
         plain = change().model_
+        monkeypatch.setattr(build, "calibrated", calibrated)
         monkeypatch.setattr(build, "mended", lambda *given: shortcuts.append(1) or mended(*given))
         model = change()
         for name in ("classes", "scores", "own", "best", "top", "second", "familiarity"):
             found, expected = (getattr(m.calibration.rows, name) for m in (model.model_, plain))
             torch.testing.assert_close(found, expected, atol=5e-3, rtol=5e-3)
+        copies, fewest = (m.calibration.units.copies for m in (model.model_, plain))
+        assert (copies >= fewest).all() if label < 0 else copies.equal(fewest)
     assert len(shortcuts) == 6
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from cautious import load
 from cautious.use.journal import Journal
-from tests.serve.running import serving
+from tests.running import serving
 from tests.serve.test_routes import png
 
 httpx = pytest.importorskip("httpx")
