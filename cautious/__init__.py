@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from cautious.use.monitor import Monitor
     from cautious.use.predictor import Predictor
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Budget",
     "CautiousClassifier",

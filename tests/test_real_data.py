@@ -1,6 +1,8 @@
 """The headline figures, on real features and photographs."""
 
 import json
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -142,7 +144,9 @@ def test_four_shifted_frames_of_each_flower(data):
 def test_the_uci_study(data, tmp_path):
     for name in ("balance-scale", "hepatitis"):
         (tmp_path / f"{name}.arff").symlink_to(data / "uci" / f"{name}.arff")
-    table = script("reproduce_uci", tmp_path, "-o", tmp_path / "out", "--repeats", 4, "--trees", 20)
+    # Not forked: such a process would wait minutes for its idle workers to end.
+    command = [sys.executable, ROOT / "scripts" / "reproduce_uci.py", tmp_path, "--repeats=4"]
+    table = subprocess.check_output([*command, "--trees=20", "-o", tmp_path / "out"], text=True)
     row = next(line for line in table.splitlines() if "balance-scale" in line).split("|")
     answered, share, errors = map(float, row[5:8])  # At k = 5, where the paper has 80.2% and 4.4.
     assert answered / share == pytest.approx(5.76, abs=0.01)

@@ -30,7 +30,7 @@ class CautiousClassifier(SetClassifier):
     shoots: whether rows are also judged without their looser look-alikes. "auto" does so, with a
         warning, if the rows seem to have been taken in shoots.
     min_class_size: classes with fewer rows to calibrate on are left out, and listed in
-        `left_out_classes_`.
+        `left_out_classes_`. The model keeps their rows, for an `update` that brings enough.
     """
 
     def __init__(
@@ -124,7 +124,8 @@ class CautiousClassifier(SetClassifier):
         """Learn from more rows, of these classes or of new ones. Rows that it has are skipped.
 
         The new rows help to set the thresholds only if they are a `random_sample` of the inputs,
-        which is one bool or one for each row. Cases that were picked for being hard are not.
+        which is one bool or one for each row. Cases that were picked for being hard are not. For a
+        model with groups, such a sample needs its `groups`. A removed class stays out.
         """
         given = Given(X, y, groups, paths)
         return self._change(lambda model: changes.update(model, given, random_sample)[0])
