@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from cautious.inspection.labels import find_label_errors
     from cautious.use.monitor import Monitor
     from cautious.use.predictor import Predictor
+    from cautious.use.steering import Steering
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "Budget",
     "CautiousClassifier",
@@ -27,6 +28,7 @@ __all__ = [
     "LinearProbe",
     "Monitor",
     "Predictor",
+    "Steering",
     "evaluate",
     "extract",
     "find_label_errors",
@@ -46,6 +48,7 @@ _HOMES = {
     "LinearProbe": "heads.probe",
     "Monitor": "use.monitor",
     "Predictor": "use.predictor",
+    "Steering": "use.steering",
     "evaluate": "evaluation.metrics",
     "extract": "features.data",
     "find_label_errors": "inspection.labels",

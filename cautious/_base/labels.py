@@ -1,5 +1,6 @@
 """Labels as users give them, and their numbers."""
 
+import re
 from typing import Any
 from unicodedata import normalize
 
@@ -35,6 +36,22 @@ def as_labels(y: Any, n_rows: int, name: str = "labels") -> np.ndarray:
             "whole numbers."
         )
     return y.astype(str) if y.dtype.kind == "S" else y
+
+
+def labels_or_none(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """As `as_labels`, where None says that no class fits: the other labels, and (n_rows,) bool for
+    their rows. A blank or NaN is no label at all.
+    """
+    given = np.ones(n_rows, dtype=bool)
+    if y is not None and (y := to_numpy(y)).dtype == object and y.shape == (n_rows,):
+        given = np.array([label is not None for label in y], dtype=bool)
+        y = y[given]
+    return as_labels(y, int(given.sum())), given
+
+
+def check_not_blank(labels: np.ndarray) -> None:
+    if any(isinstance(label, str) and not label.strip() for label in labels.tolist()):
+        raise CautiousError("some labels are blank; label those rows, with None if no class fits.")
 
 
 def class_numbers(classes: np.ndarray, labels: Any) -> np.ndarray:
@@ -74,6 +91,14 @@ def labels_like(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     result = classes[numbers].astype(np.result_type(classes, new) if len(new) else classes.dtype)
     result[numbers < 0] = new
     return result
+
+
+def can_be_like(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(n,) bool: the `labels` that `labels_like` takes."""
+    if classes.dtype.kind in "OU" or labels.dtype.kind not in "OU":
+        return np.ones(len(labels), dtype=bool)
+    whole = [bool(re.fullmatch(r"-?[0-9]{1,18}", label)) for label in labels.tolist()]
+    return np.array(whole, dtype=bool) | (class_numbers(classes, labels) >= 0)
 
 
 def twins(classes: np.ndarray, labels: np.ndarray) -> dict[Any, Any]:

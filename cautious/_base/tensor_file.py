@@ -23,9 +23,8 @@ from cautious._base.files import replacing
 
 _CONTENTS = "contents"  # The JSON lives in a tensor, because a header is limited to 100 MB.
 _MATRICES = ("values", "directions", "totals")
-_DTYPES = dict.fromkeys(["classes", "best", "groups", "contents"], torch.int64) | {
-    "pooled": torch.bool,
-    "stray": torch.bool,
+_DTYPES = dict.fromkeys(["classes", "best", "groups", "contents", "sites", "eras"], torch.int64) | {
+    **dict.fromkeys(["pooled", "stray", "wrong", "strangers"], torch.bool),
     "directions": torch.int8,
 }
 Contents = dict[str, Any]

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from cautious.cli import options
-from cautious.cli.output import say, say_classes, say_doubts, say_evaluation, say_model
+from cautious.cli.output import say, say_classes, say_doubts, say_evaluation, say_model, say_sites
 
 
 def calibrate(
@@ -44,6 +44,7 @@ def calibrate(
         Option("--probe", help="Score with a linear classifier, and a check for unusual inputs."),
     ] = False,
     groups: options.Groups = None,
+    by: options.By = None,
     near_copies: Annotated[
         str | None,
         Option(
@@ -116,7 +117,7 @@ def calibrate(
         confidence,
         no_error_rate,
     )
-    recipe = Recipe(groups, test_fraction, holdout_fraction, leave_one_out)
+    recipe = Recipe(groups, test_fraction, holdout_fraction, leave_one_out, by)
     reader = arguments.reader(
         backbone,
         weights,
@@ -128,13 +129,15 @@ def calibrate(
         label_level=label_level,
     )
     request = job.Request(settings, recipe, changes, probe)
-    model, expected, figures = job.calibrate(data, output, holdout, request, reader, overwrite)
+    result = job.calibrate(data, output, holdout, request, reader, overwrite)
+    model, figures = result.model, result.figures
     say_classes(model, verbose)
     say_model(model, output, verbose)
+    say_sites(model, result.left_out)
     if figures is None:
         say_doubts(model, None)
     else:
         say()
         say_evaluation(model, figures)
     say()
-    say(str(expected))
+    say(str(result.outlook))

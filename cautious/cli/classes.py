@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from cautious.cli import options
-from cautious.cli.output import say, say_classes, say_doubts, say_forecast
+from cautious.cli.output import say, say_classes, say_doubts, say_forecast, say_sites
 
 if TYPE_CHECKING:
     from cautious.model.model import Model
@@ -19,7 +19,8 @@ def list_classes(model: options.Model) -> None:
     """Print each class's rows, promise and threshold."""
     from cautious.jobs.policy import load_model
 
-    say_classes(load_model(model, "cpu"), verbose=True)
+    say_classes(fitted := load_model(model, "cpu"), verbose=True)
+    say_sites(fitted)
 
 
 @app.command()
@@ -33,6 +34,7 @@ def add(
     ] = None,
     alpha: Annotated[float | None, Option(help="An alpha for this class alone.")] = None,
     groups: options.Groups = None,
+    by: options.By = None,
     label: options.Label = None,
     backbone: options.Backbone = None,
     weights: options.Weights = None,
@@ -57,6 +59,7 @@ def add(
         holdout=holdout,
         alpha=alpha,
         groups=groups,
+        by=by,
         overwrite=overwrite,
     )
     _say_change(changed, f"{output or model}: added {name} with {rows:,} rows")

@@ -19,6 +19,7 @@ def evaluate(
     no_error_rate: options.NoErrorRate = False,
     rule: options.Rule = None,
     only_label: options.OnlyLabel = None,
+    by: options.By = None,
     include_seen: Annotated[
         bool,
         Option("--include-seen", help="Count rows that the model was fitted or calibrated on."),
@@ -35,7 +36,7 @@ def evaluate(
     overwrite: options.Overwrite = False,
     config: options.Config = None,
 ) -> None:
-    """Measure coverage and set sizes on labelled data: its test split, else val, else all of it."""
+    """Judge every promise on labelled data: its test split, else val, else all of it."""
     from cautious.cli import arguments
     from cautious.jobs import evaluate as job
     from cautious.jobs.policy import PolicyChanges
@@ -55,7 +56,9 @@ def evaluate(
     reader = arguments.reader(
         backbone, weights, precision, device, label=label, label_level=label_level, split=split
     )
-    fitted, figures = job.evaluate(model, data, reader, changes, include_seen, report, overwrite)
+    fitted, figures = job.evaluate(
+        model, data, reader, changes, include_seen, report, overwrite, by
+    )
     if json:
         say_json(figures)
     else:

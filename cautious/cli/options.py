@@ -44,8 +44,15 @@ Split = Annotated[str | None, Option(help="Use only this split: train, val or te
 Groups = Annotated[
     str | None,
     Option(
-        help="What images have in common, such as a person or a site: a table's column, or the "
+        help="What images have in common, such as a person or a video: a table's column, or the "
         "word subfolders for class/group/image. A group counts as one image."
+    ),
+]
+By = Annotated[
+    str | None,
+    Option(
+        help="The column that names each input's site, such as a camera or a shop, or the word "
+        "subfolders. Each site has the promises for itself. [default: the model's]"
     ),
 ]
 Alpha = Annotated[
@@ -68,7 +75,7 @@ MaxErrors = Annotated[
 ]
 MaxErrorRate = Annotated[
     float | None,
-    Option(help="The long-run share of answers that may be wrong. [default: the model's, or none]"),
+    Option(help="The share of answers that may be wrong. [default: the model's, or none]"),
 ]
 Confidence = Annotated[
     float | None,

@@ -9,17 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from cautious._base.errors import listing
 from cautious._base.text import counted, printable
-from cautious.evaluation.sentences import budget_lines, fdr_lines
+from cautious.evaluation.sentences import budget_lines, fdr_lines, promise_line, site_table
 
 if TYPE_CHECKING:
     from cautious.model.model import Model
 
 _MOST_CLASSES = 30
-_VERDICTS = {
-    "kept": "The promise is kept.",
-    "broken": "The promise is broken. Calibrate on labelled inputs like these, with --holdout.",
-    "open": "These are too few inputs to tell whether the promise is kept.",
-}
 
 
 def say(line: str = "") -> None:
@@ -70,9 +65,38 @@ def say_classes(model: "Model", verbose: bool = False) -> None:
         say(sentence)
     if len(minor := model.classes[model.calibration.minor]):
         say(f"No answer is {listing(minor)}: a class needs three distinct rows to be one.")
+    teaching = 0 if model.strangers is None else len(model.strangers.density.rows)
+    if (tried := int(model.calibration.trials.strangers.sum())) or teaching:
+        say(
+            f"Of its strangers, which are of no class, {tried:,} count against an error budget and "
+            f"{teaching:,} teach it to turn away their like."
+        )
     if verbose and corpus is not None:
         for stray in corpus[corpus.stray].described(model.notes.paths):
             say(f"{stray} fits no class.")
+
+
+def say_sites(model: "Model", left_out: dict[str, dict[str, Any]] | None = None) -> None:
+    """Each site's rows and promise, and what each got when it was `left_out`."""
+    if not len(sites := model.calibration.sites):
+        return
+    promised, budget = model.promised_sites(None, model.selector()), model.policy.budget
+    columns: dict[str, Any] = {
+        "site": sites,
+        "calibration rows": map(len, model.calibration.trials_by_site),
+        "promise": ["own" if own else "none" for own in promised[:-1]],
+    }
+    if budget is not None:
+        columns["answered"] = [
+            f"{c.answered:.0%}" if c else "-" for c in model.cutoffs(budget)[:-1]
+        ]
+    say()
+    say_table(list(columns), zip(*columns.values(), strict=True))
+    say("A new site, or one with too few rows, gets the most careful thresholds and no promise.")
+    if left_out:
+        say("To see what a new site can expect, each was left out of a model in turn, and got:")
+        header, rows = site_table(left_out)
+        say_table(header[:2] + header[3:], [row[:2] + row[3:] for row in rows])
 
 
 def say_model(model: "Model", path: Path, verbose: bool = False) -> None:
@@ -111,16 +135,21 @@ def say_evaluation(model: "Model", figures: dict[str, Any]) -> None:
         f"coverage    {figures['coverage']:.3f}  (promised {figures['promised']:.3f}; "
         f"95% interval {low:.3f} to {high:.3f}){' in its own classes' if others else ''}"
     )
-    say(f"            {_VERDICTS[figures['verdict']]}")
     wrong, answers = figures["wrong_answers"], figures["answers"]
-    say(f"answers     {answers:,}, with {wrong:,} wrong ({wrong / max(1, answers):.1%})")
+    if "budget" not in figures:
+        say(f"answers     {answers:,}, with {wrong:,} wrong ({wrong / max(1, answers):.1%})")
     _say_sets(figures)
     say(f"accuracy    top-1 {figures['top1']:.1%}, top-5 {figures['top5']:.1%}")
-    for line in budget_lines(figures):
+    for line in [*budget_lines(figures), *map(promise_line, figures["promises"])]:
         say(line)
+    if figures["verdict"] == "broken":
+        say("Calibrate on a random sample of labelled inputs like these, with --holdout.")
     if figures["n_seen"]:
         fate = "That flatters it" if figures["seen_included"] else "Those are not counted"
         say(f"The model has learned from {counted(figures['n_seen'], 'input')} of these. {fate}.")
+    if "sites" in figures:
+        say()
+        say_table(*site_table(figures["sites"]))
     _say_class_figures(model, figures["classes"])
     curve = figures["curve"]
     points = zip(

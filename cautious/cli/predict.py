@@ -23,6 +23,7 @@ def predict(
     no_error_rate: options.NoErrorRate = False,
     rule: options.Rule = None,
     only_label: options.OnlyLabel = None,
+    by: options.By = None,
     split: options.Split = None,
     backbone: options.Backbone = None,
     weights: options.Weights = None,
@@ -49,7 +50,9 @@ def predict(
         only_label,
     )
     reader = arguments.reader(backbone, weights, precision, device, split=split)
-    summary = job.predict(model, data, output or say_prediction, reader, changes, report, overwrite)
+    summary = job.predict(
+        model, data, output or say_prediction, reader, changes, report, overwrite, by
+    )
     if summary is not None:
         counts = ", ".join(f"{count:,} {name}" for name, count in sorted(summary.decisions.items()))
         note(f"{output}: {counts}" if output else counts)

@@ -29,6 +29,9 @@ def serve(
     audit: Annotated[
         float, Option(min=0, max=1, help="The share of all inputs that a person checks at random.")
     ] = 0.05,
+    steering: Annotated[
+        bool, Option(help="With an error rate, raise the cutoff while audits show too many errors.")
+    ] = True,
     alpha: options.Alpha = None,
     max_error_rate: options.MaxErrorRate = None,
     confidence: options.Confidence = None,
@@ -56,4 +59,4 @@ def serve(
         model, BackboneChoice(backbone, weights, None, precision, device), changes, note
     )
     folder = journal or model.with_suffix(".journal")
-    run(deployer, folder, journal_size << 20, audit, host, port, token or None)
+    run(deployer, folder, journal_size << 20, audit, host, port, token or None, steering)

@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 from cautious._base.text import counted
 from cautious.cli import options
-from cautious.cli.output import say, say_classes, say_doubts, say_forecast
+from cautious.cli.output import say, say_classes, say_doubts, say_forecast, say_sites
 
 
 def update(
@@ -19,7 +19,12 @@ def update(
             help="The data was drawn at random from the inputs, so it may also set the thresholds.",
         ),
     ] = False,
+    strangers: Annotated[
+        bool,
+        Option("--strangers", help="All of the data is of no class, and is to be turned away."),
+    ] = False,
     groups: options.Groups = None,
+    by: options.By = None,
     label: options.Label = None,
     backbone: options.Backbone = None,
     weights: options.Weights = None,
@@ -31,9 +36,11 @@ def update(
     """Teach a model more examples, of its classes or of new ones. Those that it has are skipped."""
     from cautious.cli import arguments
     from cautious.jobs import update as job
+    from cautious.jobs.division import Recipe
 
     reader = arguments.reader(backbone, weights, precision, device, label=label)
-    result = job.update(model, data, output, reader, random_sample, groups, overwrite)
+    recipe = Recipe(groups, by=by)
+    result = job.update(model, data, output, reader, random_sample, recipe, strangers, overwrite)
     tally, before, after = result.tally, result.before, result.after
     if not tally.changed:
         say(
@@ -42,8 +49,10 @@ def update(
         say(f"It answers {before.answered:.0%} of inputs.")
         return
     say_classes(result.model)
+    say_sites(result.model)
     parts = [f"{output or model}: learned from {counted(tally.trained, 'new input')}"]
     parts.append(f"{tally.calibrated:,} from a random sample also set the thresholds")
+    parts += [f"{tally.strangers:,} are of no class"] * bool(tally.strangers)
     parts += [f"{tally.known:,} were known already"] * bool(tally.known)
     parts += [f"{tally.withdrawn:,} lost a label that was withdrawn"] * bool(tally.withdrawn)
     say("; ".join(parts) + ".")

@@ -24,10 +24,13 @@ class Assessment:
     strata: Strata
     novelty_level: float
     tie_breaks: Callable[[], Tensor]  # (n,) uniform draws
+    sites: Tensor  # (n,) int64 on the CPU: places among the calibration's sites, or -1
 
     def sets(self, thresholds: Tensor) -> Tensor:
         """(n, n_classes) bool, equal to `p > Strata.levels`."""
         scores = self.scored.scores
+        if tests := self.calibration.site_tests(self.strata):
+            thresholds = tests.thresholds(self.sites).to(thresholds).minimum(thresholds)
         # Rounded up into the scores' type, a threshold admits the same scores with no cast of them.
         bounds = thresholds.to(scores)
         above = bounds.nextafter(bounds.new_tensor(torch.inf))
@@ -36,12 +39,14 @@ class Assessment:
     @cached_property
     def p(self) -> Tensor:
         """(n, n_classes) float64."""
-        return self.strata.p_values(self.scored.scores)
+        p = self.strata.p_values(self.scored.scores)
+        return p if self._site_p is None else p.maximum(self._site_p)
 
     @cached_property
     def smoothed_p(self) -> Tensor:
         draws = self.tie_breaks().to(self.scored.scores.device)
-        return self.strata.p_values(self.scored.scores, draws)
+        p = self.strata.p_values(self.scored.scores, draws)
+        return p if self._site_p is None else p.maximum(self._site_p)
 
     @cached_property
     def best(self) -> Tensor:
@@ -75,20 +80,29 @@ class Assessment:
             return torch.zeros_like(self.best, dtype=torch.bool)
         return self.calibration.is_novel(self.novelty_p, self.novelty_level)
 
+    @cached_property
+    def foreign(self) -> Tensor:
+        """(n,) bool: rows that are novel, or like the strangers that the model knows."""
+        log_odds = self.scored.log_odds
+        return self.novel if log_odds is None else self.novel | (log_odds > 0)
+
     def decisions(self, sets: Tensor) -> Tensor:
         """(n,) int64, positions in `DECISIONS`, for these rows' `sets`."""
         sizes = self.calibration.counted(sets).sum(1)
         single = torch.where(sizes == 1, ANSWER, AMBIGUOUS)
-        return torch.where(self.novel | (sizes == 0), UNKNOWN, single)
+        return torch.where(self.foreign | (sizes == 0), UNKNOWN, single)
 
     def error_p(self, rule: str, only: int | None = None) -> tuple[Tensor, Tensor]:
         """Each row's answer (n,) int64, and a smoothed p with P(wrong and p ≤ t) ≤ t.
 
-        p is +∞ for rows that no budget accepts: novel ones, minor classes, and all but `only`.
+        p is +∞ for rows that no budget accepts: foreign ones, minor classes, and all but `only`.
         """
         if rule == "direct":
             best, top, second = top_two(self.scored.evidence)
-            keys, draws = -margins(top, second)[:, None], self.tie_breaks().to(best.device)
+            keys, draws = (
+                -margins(top, second, self.scored.log_odds)[:, None],
+                self.tie_breaks().to(best.device),
+            )
             p = self.calibration.errors(only).p_values(keys, draws)[:, 0]
         else:
             best, top, second = top_two(self.smoothed_p)
@@ -99,7 +113,15 @@ class Assessment:
     def margin(self, only: int | None = None) -> tuple[Tensor, Tensor]:
         """Each row's answer, and its lead over the runner-up: -∞ where `error_p` is +∞."""
         best, top, second = top_two(self.scored.evidence)
-        return best, margins(top, second).masked_fill_(self._barred(best, only), -torch.inf)
+        lead = margins(top, second, self.scored.log_odds)
+        return best, lead.masked_fill_(self._barred(best, only), -torch.inf)
 
     def _barred(self, best: Tensor, only: int | None) -> Tensor:
-        return self.novel | ~self.calibration.answerable(best, only)
+        return self.foreign | ~self.calibration.answerable(best, only)
+
+    @cached_property
+    def _site_p(self) -> Tensor | None:
+        if (tests := self.calibration.site_tests(self.strata)) is None:
+            return None
+        scores = self.scored.scores
+        return tests.p_values(scores, self.strata.p_values(scores), self.sites)

@@ -8,14 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cautious._base.arrays import Columns, occurrences, to_numpy
+from cautious._base.arrays import Columns, by_class, occurrences, to_numpy
 from cautious._base.devices import CPU
-from cautious.conformal.cutoffs import ErrorCurve
 from cautious.conformal.levels import Alpha, class_alphas
 from cautious.conformal.ranks import Ranks
-from cautious.conformal.scores import top_two
+from cautious.conformal.scores import log_add, top_two
 from cautious.conformal.shift import Shift, shift_test
+from cautious.conformal.sites import SiteTests
 from cautious.conformal.strata import Strata
+from cautious.conformal.trials import Cutoff, Trials, fewest_for_rate
 
 _KEPT_STRATA = 8
 
@@ -29,10 +30,11 @@ class Scored:
     familiarity: Tensor | None  # (n,) float64, low for a novel row; None without a density
     totals: Tensor | None = None  # (n, k) float64: sums over the classes, if those can change
     own: Tensor | None = None  # The evidence that the scores follow from, if it is other.
+    log_odds: Tensor | None = None  # (n,) float64 of being a stranger, if the model knows any
 
     @property
     def margins(self) -> Tensor:
-        return margins(*top_two(self.evidence)[1:])
+        return margins(*top_two(self.evidence)[1:], self.log_odds)
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Units(Columns):
 
     def pool_weights(self) -> Tensor:
         """float64, for each row of the pool."""
-        return _weights(self.groups[self.pooled], self.pool_copies[self.pooled])
+        return unit_weights(self.groups[self.pooled], self.pool_copies[self.pooled])
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +86,8 @@ class Calibration:
     tie_seed: int  # For smoothed p-values.
     grouped: bool  # Whether the rows come in named groups or in shoots.
     minor: np.ndarray  # (n_classes,) bool: classes of a photo or two, which are never an answer
+    trials: Trials
+    sites: np.ndarray  # The sorted names of the trials' sites.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -98,16 +102,31 @@ class Calibration:
         if (strata := self._strata.get(key := (bool(per_class), alphas.tobytes()))) is None:
             if len(self._strata) >= _KEPT_STRATA:
                 self._strata.clear()
+                self._site_tests.clear()
             among = self._among if per_class else None
             strata = Strata.of(self.labels, alphas, self.ranks(per_class), among, self.grouped)
             self._strata[key] = strata
         return strata
 
-    @property
-    def accuracy(self) -> float:
-        """The share of the pool whose best guess is right, with kin counted once."""
-        weights = self._pool_weights
-        return (weights[self._pool.best == self._pool.classes].sum() / weights.sum()).item()
+    def site_tests(self, strata: Strata) -> SiteTests | None:
+        """None if there are no sites."""
+        if (tests := self._site_tests.get(strata)) is None and len(self.sites):
+            pool, trials = self._pool.to(CPU), self.trials[: len(self._pool)]
+            columns = pool.scores, pool.classes, trials.weights, trials.sites
+            kept = (trials.sites >= 0) & (pool.scores > -math.inf)
+            tests = SiteTests.of(strata, len(self.sites), *(column[kept] for column in columns))
+            self._site_tests[strata] = tests
+        return tests
+
+    def fewest_units(self, strata: Strata) -> int:
+        """Among the classes, and the sites that have a promise. It limits how small α can be."""
+        tests = self.site_tests(strata)
+        return int(np.append(strata.units, tests.keys.units[tests.promised] if tests else []).min())
+
+    @cached_property
+    def traffic(self) -> Trials:
+        """The trials that stand for the inputs as they are now."""
+        return self.trials.recent()[0]
 
     def novelty_p(self, familiarity: Tensor) -> Tensor:
         """(n,) float64: the rank of each familiarity among the pool's."""
@@ -127,14 +146,25 @@ class Calibration:
         return sets & ~torch.from_numpy(self.minor).to(sets.device) if self.minor.any() else sets
 
     def shift(self, novelty_p: np.ndarray) -> Shift:
-        return shift_test(novelty_p, int(self._novelty.units[0]))
+        """For independent inputs. They are held against the `traffic`, strangers and all."""
+        rows, ranks = self.traffic, self._novelty
+        if len(rows) != len(self._pool) or rows.strangers.any():
+            ranks = Ranks(self.novelty_p(rows.familiarity), rows.weights)
+            novelty_p = ranks.p_values(torch.from_numpy(novelty_p)[:, None])[:, 0].numpy()
+        return shift_test(novelty_p, int(ranks.units[0]))
+
+    @cached_property
+    def strange(self) -> float:
+        """A familiarity far below that of any row of the pool."""
+        known = self._novelty.scores
+        return (known[0] - (known.median() - known[0]) / 2).item()
 
     def drift_ranks(self, with_density: bool) -> list[Ranks]:
-        """The pool's margins, and its familiarities if it has any."""
-        pool = self._pool
-        return [Ranks(margins(pool.top, pool.second), self._pool_weights)] + [
-            self._novelty
-        ] * with_density
+        """The `traffic`'s margins, and its familiarities if it has any."""
+        rows = self.traffic
+        return [
+            Ranks(v, rows.weights) for v in (rows.margins, rows.familiarity)[: 1 + with_density]
+        ]
 
     def errors(self, only: int | None) -> Ranks:
         """Ranks minus the margin among the wrong rows; right rows never count against one.
@@ -142,31 +172,37 @@ class Calibration:
         With `only`, a wrong row counts only if that class was its best guess.
         """
         if only not in self._errors:
-            pool = self._pool
-            wrong = pool.best != pool.classes
-            if only is not None:
-                wrong &= pool.best == only
-            keys = torch.where(wrong, -margins(pool.top, pool.second), math.inf)
-            self._errors[only] = Ranks(keys, self._pool_weights)
+            rows = self.traffic
+            wrong = rows.wrong if only is None else rows.wrong & (rows.best == only)
+            self._errors[only] = Ranks(torch.where(wrong, -rows.margins, math.inf), rows.weights)
         return self._errors[only]
 
-    def error_curve(self, only: int | None, novelty_level: float | None) -> ErrorCurve:
-        """Of the pool's rows that would be answered: not novel, and with `only` as best guess."""
-        pool = self._pool
-        eligible = self.answerable(pool.best, only)
+    def eligible(self, rows: Trials, only: int | None, novelty_level: float | None) -> Tensor:
+        """(n,) bool: those that a budget could answer."""
+        eligible = self.answerable(rows.best, only) & (rows.margins > -math.inf)
         if novelty_level is not None:
-            eligible &= ~self.is_novel(self.novelty_p(pool.familiarity), novelty_level)
-        columns = margins(pool.top, pool.second), pool.best != pool.classes, self._pool_weights
-        return ErrorCurve.of(*map(to_numpy, (*columns, eligible)))
+            eligible &= ~self.is_novel(self.novelty_p(rows.familiarity), novelty_level)
+        return eligible
 
-    def cutoff(
+    @cached_property
+    def trials_by_site(self) -> list[Trials]:
+        members = by_class(self.trials.sites.numpy() + 1, len(self.sites) + 1)
+        return [self.trials[own] for own in members[1:]]
+
+    def cutoffs(
         self, rate: float, confidence: float | None, only: int | None, novelty_level: float | None
-    ) -> float | None:
-        """The margin from which inputs are answered at this error rate; None if none may be."""
+    ) -> list[Cutoff | None]:
+        """That of each site, or None if it is too small; and then that of all trials."""
         if (key := (rate, confidence, only, novelty_level)) not in self._cutoffs:
-            curve = self.error_curve(only, novelty_level)
-            place = curve.place(rate, confidence)
-            self._cutoffs[key] = None if place is None else float(curve.cutoffs[place])
+
+            def cutoff(trials: Trials) -> Cutoff:
+                rows, latest = trials.recent(rate)
+                eligible = self.eligible(rows, only, novelty_level)
+                return Cutoff.of(rows, latest, eligible, rate, confidence)
+
+            fewest = fewest_for_rate(rate, confidence)
+            own = [cutoff(rows) if rows.units >= fewest else None for rows in self.trials_by_site]
+            self._cutoffs[key] = [*own, cutoff(self.trials)]
         return self._cutoffs[key]
 
     def _among(self, chosen: np.ndarray | None) -> Ranks:
@@ -175,7 +211,7 @@ class Calibration:
         kept = units.pooled if chosen is None else torch.from_numpy(chosen)[rows.classes]
         kept = kept & (rows.scores > -math.inf)
         copies = units.pool_copies if chosen is None else units.copies
-        return Ranks(rows.scores[kept], _weights(units.groups[kept], copies[kept]))
+        return Ranks(rows.scores[kept], unit_weights(units.groups[kept], copies[kept]))
 
     @cached_property
     def _strata(self) -> dict[tuple[bool, bytes], Strata]:
@@ -186,7 +222,11 @@ class Calibration:
         return {}
 
     @cached_property
-    def _cutoffs(self) -> dict[tuple[object, ...], float | None]:
+    def _cutoffs(self) -> dict[tuple[object, ...], list[Cutoff | None]]:
+        return {}
+
+    @cached_property
+    def _site_tests(self) -> dict[Strata, SiteTests]:
         return {}
 
     @cached_property
@@ -210,7 +250,7 @@ class Calibration:
     @cached_property
     def _by_class(self) -> Ranks:
         rows = self.rows
-        weights = _weights(self.units.groups, self.units.copies, rows.classes).to(
+        weights = unit_weights(self.units.groups, self.units.copies, rows.classes).to(
             rows.scores.device
         )
         return Ranks(rows.scores, weights, rows.classes, len(self.labels))
@@ -220,12 +260,18 @@ class Calibration:
         return Ranks(self._pool.scores, self._pool_weights)
 
 
-def margins(top: Tensor, second: Tensor) -> Tensor:
-    """The lead of the best class over the runner-up; 0 if no class has any evidence."""
-    return (top.double() - second.double()).nan_to_num_(0, math.inf)
+def margins(top: Tensor, second: Tensor, log_odds: Tensor | None = None) -> Tensor:
+    """The lead of the best class over the runner-up, and over a stranger at these `log_odds`.
+
+    It is 0 if no class has any evidence, and -∞ if a stranger is likelier than not.
+    """
+    lead = (top.double() - second.double()).nan_to_num_(0, math.inf)
+    if log_odds is None:
+        return lead
+    return log_add(-lead, log_odds).neg_().masked_fill_(log_odds > 0, -math.inf)
 
 
-def _weights(groups: Tensor, copies: Tensor, *strata: Tensor) -> Tensor:
+def unit_weights(groups: Tensor, copies: Tensor, *strata: Tensor) -> Tensor:
     """(n,) float64: 1/m for one of m rows of a stratum that are one group or copies."""
     if not groups.any():
         return 1 / (1 + copies)

@@ -31,6 +31,11 @@ class ErrorCurve:
         answered, errors = (values[order].cumsum()[ends] for values in (weights, weights * wrong))
         return cls(ordered[ends] - _TIE, answered, errors, float(weights.sum()))
 
+    @property
+    def safest(self) -> int:
+        """The position of the cutoff with the lowest error rate to expect."""
+        return int(((1 + self.wrong) / self.answered).argmin())
+
     def place(self, rate: float, confidence: float | None, growth: float = 1) -> int | None:
         """The position of the lowest cutoff that keeps to `rate`, if any does.
 

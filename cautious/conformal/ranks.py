@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cautious._base.arrays import to_numpy
+
 _TICKS = 10**6  # Weights are summed in millionths, as whole numbers.
 
 
@@ -20,6 +22,11 @@ def p_value(at_most: Any, units: Any, ticks: int = 1) -> Any:
     integers, so it equals α exactly where the fractions are equal.
     """
     return (ticks + at_most) / (ticks * (units + 1))
+
+
+def one_unit_less(p: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Exactly the p-values that one unit less at or below each score would give."""
+    return p_value(np.rint(p * _TICKS * (units + 1)) - 2 * _TICKS, units, _TICKS)
 
 
 @cache
@@ -94,6 +101,19 @@ class Ranks:
             return p
         below = self._weights(scores, "left").div_(ticks * (units + 1))
         return p.sub_(below).mul_(draws[:, None]).add_(below)
+
+    def own_p(self, scores: np.ndarray, strata: np.ndarray) -> np.ndarray:
+        """(n,) p-values, where each score is ranked in its own stratum."""
+        ours = to_numpy(self.scores)
+        values = np.unique(np.concatenate([ours, scores]), return_inverse=True)[1]
+        keys = np.concatenate([self._strata, strata]) * len(values) + values
+        counts = np.searchsorted(keys[: len(ours)], keys[len(ours) :], "right")
+        return p_value(self._weight_table[0][counts + strata], self.units[strata], _TICKS)
+
+    def steps(self, stratum: int) -> tuple[np.ndarray, np.ndarray, float]:
+        """Its sorted scores, the p-value from each on, and that below them all."""
+        own = slice(self.starts[stratum], self.starts[stratum] + self.rows[stratum])
+        return to_numpy(self.scores[own]), self._p_at_scores[own], self.floors[stratum]
 
     @cached_property
     def _p_at_scores(self) -> np.ndarray:

@@ -17,7 +17,7 @@ RULES = ("direct", "confidence")
 
 @dataclass(frozen=True)
 class Budget:
-    """At most `max_errors` expected errors in each batch, or a long-run share of at most
+    """At most `max_errors` expected errors in each batch, or an expected share of at most
     `max_error_rate` among the answers, however the inputs are batched.
 
     With `confidence`, the rate holds for this very model with that probability, and not only on
@@ -52,7 +52,8 @@ class Selector:
 
     budget: Budget
     only: int | None = None  # The number of `only_label`.
-    cutoff: float | None = None  # For an error rate: the least margin, if any keeps to it.
+    cutoffs: Tensor | None = None  # For an error rate: as `site_cutoffs`.
+    promised: np.ndarray | None = None  # (n_sites,) bool: those with a cutoff of their own
 
     @property
     def by_batch(self) -> bool:
@@ -61,16 +62,17 @@ class Selector:
 
     def risks(self, batch: Assessment) -> tuple[Tensor, Tensor]:
         """Each row's answer (n,) int64, and (n,) float64 that is lower for surer rows."""
-        if self.by_batch:
+        if self.cutoffs is None:
             return batch.error_p(self.budget.rule, self.only)
         best, margin = batch.margin(self.only)
-        return best, -margin
+        passed = margin >= self.cutoffs[batch.sites].to(margin)
+        return best, margin.neg().masked_fill_(~passed, np.inf)
 
     def accept(self, risks: np.ndarray) -> np.ndarray:
         """(n,) bool. If `by_batch`, these must be the `risks` of the whole batch."""
         if self.budget.max_errors is not None:
             return expected_errors(risks) <= self.budget.max_errors
-        return np.zeros(len(risks), dtype=bool) if self.cutoff is None else -risks >= self.cutoff
+        return risks < np.inf
 
 
 def expected_errors(error_p: np.ndarray) -> np.ndarray:

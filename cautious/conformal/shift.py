@@ -9,6 +9,7 @@ from cautious.conformal.ranks import p_value, rank
 
 LEVEL = 0.01  # The share of ordinary batches that fail.
 _TAILS = (0.01, 0.05, 0.2, 0.5)
+_MOST_INPUTS = 4096
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Shift:
             f"unusual, and {self.tail:.0%} would be normal ({p}). Do not rely on the promise for "
             "them. Calibrate the model on labelled data like them."
         )
+
+
+def shift_sample(count: int) -> np.ndarray:
+    """The sorted positions of the inputs among which repeats are sought."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:_MOST_INPUTS])
 
 
 def shift_test(novelty_p: np.ndarray, units: int) -> Shift:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -95,6 +95,19 @@ class Strata:
             rare = torch.from_numpy(self.rare).to(p.device)
             p[:, rare] = self.shared.p_values(scores[:, rare], draws)
         return p
+
+    def own_p(self, scores: Tensor, classes: Tensor) -> np.ndarray:
+        """(n,) p-values of one class for each row."""
+        values, numbers = scores.numpy(), classes.numpy()
+        p = self.ranks.own_p(values, numbers * (len(self.ranks.rows) > 1))
+        if self.shared:
+            p = np.where(self.rare[numbers], self.shared.own_p(values, 0 * numbers), p)
+        return p
+
+    def lowest_over(self, levels: np.ndarray) -> Tensor:
+        """(n_classes,) float64: the lowest calibration score whose p-value is over each level."""
+        alphas = np.clip(levels, p_value(0, self.units), np.nextafter(1, 0))
+        return replace(self, alphas=alphas)._thresholds
 
     def sentences(self) -> list[str]:
         """What holds for the rare classes."""

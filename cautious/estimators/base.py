@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from cautious._base.arrays import to_numpy
 from cautious._base.errors import CautiousError, check_share
+from cautious.conformal.assessment import Assessment
 from cautious.conformal.levels import Alpha
 from cautious.conformal.rejection import Budget, Selector, discoveries, expected_errors
 from cautious.conformal.shift import Shift
@@ -31,7 +32,8 @@ _SWAP = Lock()  # Held only while one model takes another's place.
 
 
 class SetClassifier(ClassifierMixin, BaseEstimator):
-    """In every method `X` is (n, n_features), and the columns of a result are `classes_`.
+    """In every method `X` is (n, n_features), and the columns of a result are `classes_`. `by` is
+    each row's site, or one site for all, for a model that was fitted with sites.
 
     The only fitted state is `model_`, which is replaced whole or not at all. Each call works on
     the model that it found, whatever another thread does meanwhile.
@@ -55,6 +57,13 @@ class SetClassifier(ClassifierMixin, BaseEstimator):
         "shared" with the other rare classes, "pooled" with all classes, or "none".
         """
         return self.snapshot().strata().promises.astype(str)
+
+    @property
+    def sites_(self) -> dict[str, bool]:
+        """Each site, and whether it has enough rows for promises of its own."""
+        model = self.snapshot()
+        promised = model.promised_sites(None, model.selector())[:-1]
+        return dict(zip(model.calibration.sites.tolist(), promised.tolist(), strict=True))
 
     @property
     def backbone_(self) -> BackboneSpec | None:
@@ -90,28 +99,28 @@ class SetClassifier(ClassifierMixin, BaseEstimator):
         state = self.__dict__.copy()
         return replace(state["model_"], policy=self._policy(state))
 
-    def predict_set(self, X: Any, alpha: Alpha | None = None) -> Any:
+    def predict_set(self, X: Any, alpha: Alpha | None = None, *, by: Any = None) -> Any:
         """(n, n_classes) bool. An all-false row is a real answer: "I don't know".
 
         If a row is exchangeable with the calibration rows of its class (with all of them, if
         pooled), its set holds its label with probability at least 1 - α.
         """
-        return _sets(self.snapshot(), X, alpha)
+        return _sets(self.snapshot(), X, alpha, by)
 
-    def predict_p(self, X: Any, smooth: bool = False) -> Any:
+    def predict_p(self, X: Any, smooth: bool = False, *, by: Any = None) -> Any:
         """(n, n_classes) float64 p-values. The set at α is `predict_p(X) > α`, in every class that
         has enough independent rows for α.
 
         `smooth` breaks ties with one draw per row, made from the seed and the row's content.
         """
-        return self.snapshot().gather(X, lambda batch: batch.smoothed_p if smooth else batch.p)
+        return self._by_site(X, by, lambda batch: batch.smoothed_p if smooth else batch.p)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """(n,) best guesses, whether or not they deserve trust."""
+    def predict(self, X: Any, *, by: Any = None) -> np.ndarray:
+        """(n,) best guesses, whether or not they deserve trust. No site changes them."""
         model = self.snapshot()
         return model.classes[to_numpy(model.gather(X, lambda batch: batch.best))]
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, *, by: Any = None) -> Any:
         """(n, n_classes) probabilities, if the row is of one of the classes at all.
 
         They carry no guarantee. A density takes all classes to be equally likely beforehand.
@@ -119,13 +128,13 @@ class SetClassifier(ClassifierMixin, BaseEstimator):
         model = self.snapshot()
         return model.gather(X, lambda batch: model.head.probabilities(batch.scored.evidence))
 
-    def confidence(self, X: Any) -> Any:
+    def confidence(self, X: Any, *, by: Any = None) -> Any:
         """(n,) float64: one minus the second largest p-value."""
-        return self.snapshot().gather(X, lambda batch: batch.confidence)
+        return self._by_site(X, by, lambda batch: batch.confidence)
 
-    def credibility(self, X: Any) -> Any:
+    def credibility(self, X: Any, *, by: Any = None) -> Any:
         """(n,) float64: the largest p-value."""
-        return self.snapshot().gather(X, lambda batch: batch.credibility)
+        return self._by_site(X, by, lambda batch: batch.credibility)
 
     def conformity_scores(self, X: Any) -> Any:
         """(n, n_classes) floats, higher for more typical: what `thresholds_` is compared with."""
@@ -144,7 +153,7 @@ class SetClassifier(ClassifierMixin, BaseEstimator):
     def check_shift(self, X: Any) -> Shift:
         """Whether the batch `X` is unlike the calibration rows, which voids the guarantee."""
         model = self.snapshot()
-        return model.calibration.shift(model.novelty_p(X))
+        return model.shift(model.novelty_p(X), X)
 
     def log_density(self, X: Any) -> np.ndarray:
         """(n, n_classes) float64: log p̂(x|y), without the Gaussian's constant."""
@@ -159,43 +168,44 @@ class SetClassifier(ClassifierMixin, BaseEstimator):
         confidence: float | None = None,
         rule: str = "direct",
         only_label: Any = None,
+        by: Any = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """(n,) labels and (n,) bool: which of them to accept, as many as the budget allows.
 
         If `X` is exchangeable with the calibration rows, this batch's accepted rows hold at most
         `max_errors` errors in expectation. With `max_error_rate`, by default the model's own, at
-        most that share of the answers is wrong in the long run, and a row's result is the same in
-        any batch. With `confidence`, that holds for this very model with such a probability.
-        Novel rows are never accepted. With `only_label`, no other label is.
+        most that share of the answers is wrong on average over models, and a row's result is the
+        same in any batch. With `confidence`, that holds for this very model with such a
+        probability. Novel rows are never accepted. With `only_label`, no other label is.
         """
         model = self.snapshot()
         selector = model.selector(
             model.policy.budget_for(max_errors, max_error_rate, rule, only_label, confidence)
         )
         assert selector is not None
-        best, risks = model.risks(X, selector)
+        best, risks = model.risks(X, selector, model.sites(by, X, None, selector))
         return model.classes[best], selector.accept(risks)
 
     def expected_errors(
-        self, X: Any, *, rule: str = "direct", only_label: Any = None
+        self, X: Any, *, rule: str = "direct", only_label: Any = None, by: Any = None
     ) -> np.ndarray:
         """(n,) float64: the smallest `max_errors` that accepts each row of this batch, or +∞."""
         model = self.snapshot()
         selector = Selector(Budget(0, rule=rule), model.class_number(only_label))
-        return expected_errors(model.risks(X, selector)[1])
+        return expected_errors(model.risks(X, selector, model.sites(by, X))[1])
 
     def decide(
-        self, X: Any, alpha: Alpha | None = None, budget: Budget | None = None
+        self, X: Any, alpha: Alpha | None = None, budget: Budget | None = None, *, by: Any = None
     ) -> Iterator[Prediction]:
         """One `Prediction` for each row, which says whether a person should look."""
-        return self.snapshot().decide(X, alpha, budget)
+        return self.snapshot().decide(X, alpha, budget, by)
 
     def explain(
-        self, X: Any, alpha: Alpha | None = None, count: int = 3
+        self, X: Any, alpha: Alpha | None = None, count: int = 3, *, by: Any = None
     ) -> list[dict[Any, list[Support]]]:
         """For each row, {label in its set: the `count` nearest training rows with that label}."""
         model = self.snapshot()
-        return model.supports(X, _sets(model, X, alpha), count)
+        return model.supports(X, _sets(model, X, alpha, by), count)
 
     def seen(self, X: Any, y: Any) -> np.ndarray:
         """(n,) bool: labelled rows that the model's density was fitted or calibrated on."""
@@ -219,6 +229,10 @@ class SetClassifier(ClassifierMixin, BaseEstimator):
         )
         estimator.__dict__.update(vars(replace(model.policy)), model_=model)
         return estimator
+
+    def _by_site(self, x: Any, by: Any, pick: Callable[[Assessment], Any]) -> Any:
+        model = self.snapshot()
+        return model.gather(x, pick, None, model.sites(by, x))
 
     def _policy(self, state: dict[str, Any] | None = None) -> Policy:
         state = state or self.__dict__
@@ -272,9 +286,9 @@ class SetClassifier(ClassifierMixin, BaseEstimator):
         return file.Subclass(type(self).__qualname__, settings)
 
 
-def _sets(model: Model, x: Any, alpha: Alpha | None) -> Any:
+def _sets(model: Model, x: Any, alpha: Alpha | None, by: Any) -> Any:
     thresholds = model.thresholds(alpha)
-    return model.gather(x, lambda batch: batch.sets(thresholds), alpha)
+    return model.gather(x, lambda batch: batch.sets(thresholds), alpha, model.sites(by, x, alpha))
 
 
 def _present(value: Value | None, name: str) -> Value:

@@ -78,22 +78,29 @@ class CautiousClassifier(SetClassifier):
         *,
         holdout: tuple[Any, ...] | None = None,
         paths: Any = None,
+        by: Any = None,
+        holdout_by: Any = None,
     ) -> Self:
         """Fit the densities and set the thresholds by leave-one-out.
 
         X: (n, n_features); y: (n,) labels; groups: (n,) names of what rows have in common, such
-        as a person, a video or a site. `holdout=(X, y)` or `(X, y, groups)` does what a later
+        as a person or a video. `holdout=(X, y)` or `(X, y, groups)` does what a later
         `calibrate` would, and skips the leave-one-out pass. `paths`, (n,) image files, are kept
-        for `explain` and the report.
+        for `explain` and the report. `by`, (n,) sites, gives each site the promises for itself, and
+        `holdout_by` names the holdout's.
         """
-        given, held = Given(X, y, groups, paths), Given(*holdout) if holdout else None
+        given, held = Given(X, y, groups, paths, by), Given.held(holdout, holdout_by)
         self.model_ = changes.fit(self._settings(), self._policy(), given, held)
         return self
 
-    def calibrate(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Set the thresholds from a holdout, which the model keeps. The guarantee is then exact."""
-        settings = self._settings()
-        return self._change(lambda model: changes.calibrate(model, settings, Given(X, y, groups)))
+    def calibrate(self, X: Any, y: Any, groups: Any = None, *, by: Any = None) -> Self:
+        """Set the thresholds from a holdout, which the model keeps. The guarantee is then exact.
+
+        A row labelled None, or with a label that the model lacks, is a stranger: any answer to it
+        counts against an error budget.
+        """
+        settings, given = self._settings(), Given(X, y, groups, None, by)
+        return self._change(lambda model: changes.calibrate(model, settings, given))
 
     def add_class(
         self,
@@ -105,6 +112,8 @@ class CautiousClassifier(SetClassifier):
         holdout_groups: Any = None,
         alpha: float | None = None,
         paths: Any = None,
+        by: Any = None,
+        holdout_by: Any = None,
     ) -> Self:
         """Add a class with the rows `X`, keeping the bandwidth, the scaling and the covariance.
 
@@ -114,20 +123,28 @@ class CautiousClassifier(SetClassifier):
         """
         if holdout is None and holdout_groups is not None:
             raise CautiousError("there are holdout_groups and no holdout; give both or neither.")
-        given = Given(X, None, groups, paths)
-        held = None if holdout is None else Given(holdout, None, holdout_groups)
+        given = Given(X, None, groups, paths, by)
+        held = None if holdout is None else Given(holdout, None, holdout_groups, None, holdout_by)
         return self._change(lambda model: changes.add_class(model, label, given, held, alpha))
 
     def update(
-        self, X: Any, y: Any, groups: Any = None, *, random_sample: Any = False, paths: Any = None
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        *,
+        random_sample: Any = False,
+        paths: Any = None,
+        by: Any = None,
     ) -> Self:
         """Learn from more rows, of these classes or of new ones. Rows that it has are skipped.
 
         The new rows help to set the thresholds only if they are a `random_sample` of the inputs,
         which is one bool or one for each row. Cases that were picked for being hard are not. For a
-        model with groups, such a sample needs its `groups`. A removed class stays out.
+        model with groups, such a sample needs its `groups`. A removed class stays out. A row
+        labelled None is a stranger, and teaches the model to turn away its like.
         """
-        given = Given(X, y, groups, paths)
+        given = Given(X, y, groups, paths, by)
         return self._change(lambda model: changes.update(model, given, random_sample)[0])
 
     def remove_class(self, label: Any) -> Self:

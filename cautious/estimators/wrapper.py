@@ -98,6 +98,8 @@ class ConformalClassifier(SetClassifier):
         *,
         holdout: tuple[Any, ...] | None = None,
         paths: Any = None,
+        by: Any = None,
+        holdout_by: Any = None,
         **fit_params: Any,
     ) -> Self:
         """Fit a clone of the estimator on most rows, and calibrate on the rest.
@@ -108,6 +110,7 @@ class ConformalClassifier(SetClassifier):
         `fit_params`, such as `sample_weight`, go to the estimator's `fit`. Those with an entry for
         each row are cut down to the rows that it gets. They play no part in the thresholds.
         """
+        given, held = Given(X, y, groups, paths, by), Given.held(holdout, holdout_by)
         frozen = isinstance(self.estimator, FrozenEstimator)
         if not hasattr(self.estimator, "fit") or (frozen and not holdout):
             if fit_params:
@@ -117,22 +120,23 @@ class ConformalClassifier(SetClassifier):
                 )
             if holdout:
                 warn("there is nothing to fit, so only the holdout is used.")
-            return self._take_as_fitted(Given(*(holdout or (X, y, groups)))._replace(paths=paths))
+            return self._take_as_fitted((held or given)._replace(paths=paths))
         settings, policy = self._settings(wraps=True), self._policy()
-        given, held = Given(X, y, groups, paths), Given(*holdout) if holdout else None
         model = wrapped.fit(self.estimator, settings, policy, given, held, fit_params)
         return self._holding(model, _recipe(self.estimator))
 
-    def calibrate(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def calibrate(self, X: Any, y: Any, groups: Any = None, *, by: Any = None) -> Self:
         """Set the thresholds from rows that the estimator was not fitted on.
 
         It keeps what `fit` trained, unless `estimator` has changed since. Otherwise a copy of the
         estimator is used as it is, and a gate's density comes from these rows, by leave-one-out.
+        A row labelled None, or with a label that the estimator lacks, is a stranger.
         """
+        given = Given(X, y, groups, None, by)
         if not _same(self.__dict__.get("_trained_from"), _recipe(self.estimator)):
-            return self._take_as_fitted(Given(X, y, groups))
+            return self._take_as_fitted(given)
         settings = self._settings(wraps=True)
-        return self._change(lambda model: wrapped.calibrate(model, settings, Given(X, y, groups)))
+        return self._change(lambda model: wrapped.calibrate(model, settings, given))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

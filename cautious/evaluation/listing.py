@@ -27,8 +27,8 @@ class Listing:
 
     @classmethod
     def of(cls, model: Model, alpha: Alpha, n_rows: int) -> "Listing":
-        strata = model.strata(alpha)
-        alphas = [level for level in _ALPHAS if rows_needed(level) <= strata.units.min()]
+        fewest = model.calibration.fewest_units(strata := model.strata(alpha))
+        alphas = [level for level in _ALPHAS if rows_needed(level) <= fewest]
         beyond = _ALPHAS[len(alphas)] if len(alphas) < len(_ALPHAS) else None
         notches: list[Alpha] = [*alphas, alpha]
         if not isinstance(alpha, Mapping):

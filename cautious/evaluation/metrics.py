@@ -5,19 +5,20 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv
 
 from cautious._base.errors import CautiousError, check_share, listing
 from cautious._base.inputs import as_rows, count_rows, some_rows
-from cautious._base.labels import as_labels, class_numbers
+from cautious._base.labels import class_numbers, labels_or_none
 from cautious.conformal.assessment import ANSWER, DECISIONS, UNKNOWN
 from cautious.conformal.levels import Alpha, class_alphas
 from cautious.conformal.rejection import Budget, discoveries, singleton_error_of
 from cautious.estimators.base import SetClassifier
 from cautious.evaluation.row_results import RowResults, row_results
+from cautious.evaluation.verdicts import Figures, interval, promises, worst
+from cautious.kin.sites import as_sites
 from cautious.model.model import Model
 
-Figures = dict[str, Any]
+NO_CLASS = "(no class)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +36,16 @@ def evaluate(
     *,
     budget: Budget | None = None,
     include_seen: bool = False,
+    by: Any = None,
 ) -> Figures:
     """Coverage, set sizes, the empty rate and more, from one pass; see docs/commands.md.
 
     Rows that the model's density was fitted or calibrated on are counted in `n_seen` and left
     out, unless `include_seen`. Coverage and set sizes are those of the model's classes. Decisions
-    count every row, and any answer to a row of a class that the model lacks is an error.
+    count every row, and any answer to a row of a class that the model lacks, or labelled None, is
+    an error. With the rows' sites `by`, the figures also describe each site.
     """
-    return evaluation(model.snapshot(), X, y, alpha, budget, include_seen).figures
+    return evaluation(model.snapshot(), X, y, alpha, budget, include_seen, by=by).figures
 
 
 def evaluation(
@@ -53,26 +56,34 @@ def evaluation(
     budget: Budget | None = None,
     include_seen: bool = False,
     listed: bool = False,
+    by: Any = None,
 ) -> Evaluation:
     model.thresholds(alpha)
-    y = as_labels(y, count_rows(x := as_rows(x)))
-    truth = class_numbers(model.classes, y)
+    given, named = labels_or_none(y, count := count_rows(x := as_rows(x)))
+    truth = np.full(count, -1)
+    truth[named] = class_numbers(model.classes, given)
     if (truth < 0).all():
         raise CautiousError(
-            f"none of the labels ({listing(np.unique(y).tolist(), 3)}) is a class of the model "
+            f"none of the labels ({listing(np.unique(given).tolist(), 3)}) is a class of the model "
             f"({listing(model.classes.tolist(), 3)}); check them, or use outliers for such inputs."
         )
-    seen = model.seen(x, y) if model.head.density else np.zeros(len(y), dtype=bool)
+    seen = model.seen(x, y) if model.head.density else np.zeros(count, dtype=bool)
     rows = np.flatnonzero(include_seen | ~seen)
     if (truth[rows] < 0).all():
         raise CautiousError(
             "the model was fitted or calibrated on every one of these rows; evaluate on new "
             "ones, set some aside with calibrate --test-fraction, or pass --include-seen."
         )
-    result = row_results(model, some_rows(x, rows), truth[rows], alpha, budget, listed)
+    sites = None if by is None else as_sites(by, count)[rows]
+    result = row_results(model, some_rows(x, rows), truth[rows], alpha, budget, listed, sites)
     figures = labelled_figures(result) | {"n_seen": int(seen.sum()), "seen_included": include_seen}
     foreign = ~result.measured
-    labels, numbers, counts = np.unique(y[rows][foreign], return_inverse=True, return_counts=True)
+    names, codes = np.unique(given, return_inverse=True)
+    (kinds := np.full(count, len(names)))[named] = codes
+    present, numbers, counts = np.unique(
+        kinds[rows][foreign], return_inverse=True, return_counts=True
+    )
+    labels = np.append(names.astype(str), NO_CLASS)[present]
     unknown = np.bincount(numbers, result.decisions[foreign] == UNKNOWN) / counts
     figures["other_classes"] = _by_label(labels, n=counts, unknown_rate=unknown)
     return Evaluation(figures, result, rows)
@@ -121,7 +132,7 @@ def labelled_figures(result: RowResults) -> Figures:
     present, numbers, counts = np.unique(truth, return_inverse=True, return_counts=True)
     promised = 1 - class_alphas(result.alpha, model.classes, model.policy.per_class)
     hits, answered = np.bincount(numbers, covered), result.decisions == ANSWER
-    right = result.covered & result.answerable
+    wrong, found = result.wrong, promises(result)
     per_class = {
         "n": counts,
         "promised": promised[present],
@@ -136,28 +147,50 @@ def labelled_figures(result: RowResults) -> Figures:
         "promised": float(promised[truth].mean()),
         "coverage": float(covered.mean()),
         "coverage_interval": interval(hits.sum(), counts.sum()).tolist(),
-        "verdict": judged(int(hits.sum()), len(truth), float(promised[truth].mean()))["verdict"],
+        "verdict": worst(found),
+        "promises": found,
         "top1": float((result.place[known] < 1).mean()),
         "top5": float((result.place[known] < 5).mean()),
         "answers": int(answered.sum()),
-        "wrong_answers": int((answered & ~right).sum()),
-        "answer_accuracy": float(right[answered].mean()) if answered.any() else None,
+        "wrong_answers": int(wrong.sum()),
+        "answer_accuracy": float((~wrong)[answered].mean()) if answered.any() else None,
     }
     if len(model.classes) == 2:
         figures["singleton_error"] = singleton_error_of(sizes, 1 - figures["promised"])
     figures["curve"] |= _labelled_curves(result)
-    if result.selector and result.risks is not None:
-        accepted = result.selector.accept(result.risks)
-        wrong = accepted & (result.answers != result.truth)
+    if result.site_names is not None:
+        figures["sites"] = _site_figures(result, result.site_names)
+    if result.selector:
         figures["budget"] = asdict(result.selector.budget) | {
-            "answered": int(accepted.sum()),
-            "answered_rate": float(accepted.mean()),
+            "answered": int(answered.sum()),
+            "answered_rate": float(answered.mean()),
             "errors": int(wrong.sum()),
-            "error_rate": float(wrong.sum() / max(1, accepted.sum())),
+            "error_rate": float(wrong.sum() / max(1, answered.sum())),
         }
-        per_class["answered_rate"] = np.bincount(numbers, accepted[known]) / counts
+        per_class["answered_rate"] = np.bincount(numbers, answered[known]) / counts
         per_class["errors"] = np.bincount(numbers, wrong[known]).astype(np.int64)
     return figures | {"classes": _by_label(model.classes[present], **per_class)}
+
+
+def _site_figures(result: RowResults, names: np.ndarray) -> dict[str, Figures]:
+    """As for all rows. Those without a site come under ""."""
+    sites, firsts, numbers = np.unique(names, return_index=True, return_inverse=True)
+    known, promised = result.measured, result.model.promised_sites(result.alpha, result.selector)
+    counted = known | ~known, known, result.covered, result.decisions == ANSWER, result.wrong
+    total, n, hits, answers, wrong = (np.bincount(numbers, rows).astype(int) for rows in counted)
+    return _by_label(
+        sites,
+        n=n,
+        n_other=total - n,
+        promise=promised[np.full(len(sites), -1) if result.sites is None else result.sites[firsts]],
+        coverage=np.where(n > 0, hits / n.clip(1), np.array(None)),
+        coverage_interval=interval(hits, n),
+        mean_size=np.bincount(numbers, result.sizes) / total,
+        answers=answers,
+        answer_rate=answers / total,
+        wrong_answers=wrong,
+        error_rate=wrong / answers.clip(1),
+    )
 
 
 def _labelled_curves(result: RowResults) -> Figures:
@@ -180,28 +213,6 @@ def _labelled_curves(result: RowResults) -> Figures:
 
 def _share_at_most(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.sort(values), levels, side="right") / len(values)
-
-
-def judged(hits: int, trials: int, promised: float) -> Figures:
-    """Whether a promised share of hits is "kept" or "broken", or is still "open" to chance.
-
-    A tenth more misses than promised passes, since one model scatters around its promise.
-    """
-    share, misses = hits / trials, 1 - promised
-    low, high = interval(np.array(hits), np.array(trials)).tolist()
-    enough = 40 / misses  # With so many trials, the interval is a third of the misses either way.
-    verdict = "broken" if high < promised - misses / 10 else "open"
-    if share >= promised - misses / 10 and (low >= promised - misses / 2 or trials >= enough / 3):
-        verdict = "kept"
-    figures = {"coverage": share, "interval": [low, high], "promised": promised, "verdict": verdict}
-    return figures | {"enough": int(round(max(enough, 4 * trials), -2)) or 100}
-
-
-def interval(hits: np.ndarray, trials: np.ndarray) -> np.ndarray:
-    """(..., 2): Clopper and Pearson's 95% interval."""
-    low = np.where(hits == 0, 0, betaincinv(hits, trials - hits + 1, 0.025))
-    high = np.where(hits == trials, 1, betaincinv(hits + 1, trials - hits, 0.975))
-    return np.stack([low, high], axis=-1)
 
 
 def _by_label(labels: np.ndarray, **columns: np.ndarray) -> dict[str, Figures]:

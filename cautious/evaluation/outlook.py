@@ -1,4 +1,4 @@
-"""What to expect of a model on new inputs, from the honest scores of its calibration rows."""
+"""What to expect of a model on new inputs, from its calibration rows and above all the latest."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,11 +9,15 @@ import torch
 
 from cautious._base.arrays import spread_out
 from cautious._base.inputs import count_rows, some_rows
+from cautious._base.labels import class_numbers
+from cautious._base.text import counted
 from cautious.conformal.assessment import ANSWER, UNKNOWN, Assessment
 from cautious.density.rows import Decoded
+from cautious.kin.sites import as_sites
 from cautious.model.model import Model
 
 _ROWS, _LARGE_MODEL = 2000, 500_000  # Against more training rows, half as many are scored.
+_FEWEST_LATER = 20  # With so many rows from later samples, sets are forecast from those alone.
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,19 @@ class Forecast:
     confidence: float | None
     answered: float  # The share of ordinary inputs.
     rows_wanted: int | None  # Before any is answered: 0, so many more, or None if no number helps.
+    estimated: int = 0  # As in `Cutoff`.
 
     def __str__(self) -> str:
         promise = f"an error rate of {self.rate * 100:g}%"
         if self.confidence is not None:
             promise += f" with {self.confidence * 100:g}% confidence"
         if self.rows_wanted == 0:
-            return f"At {promise}, the model expects to answer {self.answered:.0%} of inputs."
+            caveat = (
+                f" That rests on {counted(self.estimated, 'recent random input')}, too few to "
+                "prove the rate, so keep auditing."
+            )
+            answers = f"At {promise}, the model expects to answer {self.answered:.0%} of inputs."
+            return answers + caveat * bool(self.estimated)
         if self.rows_wanted is None:
             return (
                 f"At {promise}, the model answers nothing, because even its surest answers are "
@@ -60,35 +70,54 @@ class Forecast:
 
 def forecast(model: Model) -> Forecast | None:
     """None if the model has no error rate."""
-    rate, confidence = model.policy.max_error_rate, model.policy.rate_confidence
-    if rate is None:
+    if (selector := model.selector()) is None or selector.cutoffs is None:
         return None
-    curve = model.calibration.error_curve(None, model.novelty_level)
-    place = curve.place(rate, confidence)
-    answered = 0.0 if place is None else float(curve.answered[place] / curve.total)
-    return Forecast(rate, confidence, answered, curve.rows_wanted(rate, confidence))
+    budget, calibration = selector.budget, model.calibration
+    rate, cutoff = float(budget.max_error_rate or 0), model.cutoffs(budget)[-1]
+    assert cutoff is not None
+    rows, latest = calibration.trials.recent(rate)
+    passed = calibration.eligible(rows, None, model.novelty_level)
+    answered = rows.emphasised(latest)[passed & (rows.margins >= selector.cutoffs[rows.sites])]
+    wanted = 0 if len(answered) else cutoff.rows_wanted or None
+    return Forecast(rate, budget.confidence, answered.sum().item(), wanted, cutoff.estimated)
 
 
-def outlook(model: Model, holdout: Any = None) -> Outlook:
+def outlook(model: Model, holdout: Any = None, by: Any = None) -> Outlook:
     """On a sample of the pool, or of the `holdout` that a wrapped classifier was calibrated on."""
-    calibration, thresholds, sizes, codes = model.calibration, model.thresholds(), [], []
-    for batch in _sample(model, holdout):
+    thresholds, sizes, codes = model.thresholds(), [], []
+    rows, latest = model.calibration.trials.recent()
+    shares = rows.emphasised(latest) * ~rows.strangers
+    for batch in _sample(model, holdout, by):
         sizes.append((sets := batch.sets(thresholds)).sum(1))
         codes.append(batch.decisions(sets))
     answered, unknown = ((torch.cat(codes) == c).double().mean().item() for c in (ANSWER, UNKNOWN))
     if (at_rate := forecast(model)) is not None:
         answered, unknown = at_rate.answered, min(unknown, 1 - at_rate.answered)
-    return Outlook(calibration.accuracy, torch.cat(sizes).double().mean().item(), answered, unknown)
+    accuracy = (shares[~rows.wrong].sum() / shares.sum().clamp(min=1e-300)).item()
+    return Outlook(accuracy, torch.cat(sizes).double().mean().item(), answered, unknown)
 
 
-def _sample(model: Model, holdout: Any) -> Iterator[Assessment]:
+def _sample(model: Model, holdout: Any, by: Any) -> Iterator[Assessment]:
+    calibration = model.calibration
     if holdout is not None or model.held is None:
-        yield from model.assess(some_rows(holdout, spread_out(count_rows(holdout), _ROWS)))
+        sites = class_numbers(calibration.sites, as_sites(by, count := count_rows(holdout)))
+        chosen = spread_out(count, _ROWS)
+        yield from model.assess(some_rows(holdout, chosen), sites=sites[chosen])
         return
-    pool, density = np.flatnonzero(model.calibration.units.pooled), model.density
-    held = model.held[
-        pool[spread_out(len(pool), _ROWS // (1 + (len(density.rows) > _LARGE_MODEL)))]
-    ]
-    level, no_draws = model.policy.novelty_level, torch.zeros(0).clone
-    for _, scored in model.head.held_batches(held, Decoded(density.space, held.rows)):
-        yield Assessment(scored, model.calibration, model.strata(), level, no_draws)
+    pool, density = np.flatnonzero(calibration.units.pooled), model.density
+    trials, most = (
+        calibration.trials[: len(pool)],
+        _ROWS // (1 + (len(density.rows) > _LARGE_MODEL)),
+    )
+    later = np.flatnonzero(trials.eras >= calibration.traffic.eras.min().clamp(min=1))
+    chosen = later if len(later) >= _FEWEST_LATER else np.arange(len(pool))
+    chosen = chosen[spread_out(len(chosen), most)]
+    held, level, no_draws = (
+        model.held[pool[chosen]],
+        model.policy.novelty_level,
+        torch.zeros(0).clone,
+    )
+    for at, scored in model.head.held_batches(held, Decoded(density.space, held.rows)):
+        yield Assessment(
+            scored, calibration, model.strata(), level, no_draws, trials[chosen[at]].sites
+        )

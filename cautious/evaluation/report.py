@@ -14,10 +14,12 @@ from cautious.conformal.levels import Alpha
 from cautious.conformal.ranks import rows_needed
 from cautious.estimators.base import SetClassifier
 from cautious.evaluation import gallery, plots
-from cautious.evaluation.metrics import Figures, evaluation, judged, unlabelled_figures
+from cautious.evaluation.metrics import Figures, evaluation, unlabelled_figures
 from cautious.evaluation.pages import check_output, write_page
 from cautious.evaluation.row_results import RowResults, row_results
+from cautious.evaluation.sentences import promise_line, site_table
 from cautious.evaluation.slider import figures_at
+from cautious.evaluation.verdicts import judged
 from cautious.features.feature_set import FeatureSet
 
 _UNREADABLE = 1000
@@ -30,16 +32,17 @@ def write_report(
     path: str | PathLike[str],
     alpha: Alpha | None = None,
     *,
+    by: Any = None,
     overwrite: bool = False,
 ) -> None:
     """The page of `evaluate --report` if `data` has labels, else that of `predict --report`."""
     check_output(Path(path), overwrite)
     fitted, name = model.snapshot(), type(model).__name__
     if data.labels is None:
-        result = row_results(fitted, data.features, None, alpha, listed=True)
+        result = row_results(fitted, data.features, None, alpha, listed=True, by=by)
         write(Path(path), name, result, unlabelled_figures(result), data)
     else:
-        outcome = evaluation(fitted, data.features, data.labels, alpha, listed=True)
+        outcome = evaluation(fitted, data.features, data.labels, alpha, listed=True, by=by)
         write(Path(path), name, outcome.results, outcome.figures, data, outcome.rows)
 
 
@@ -69,8 +72,14 @@ def write(
         labelled=result.labelled,
         shift=result.shift,
         notes=[*notes, *strata.sentences()],
+        broken=[promise_line(one) for one in figures.get("promises", ()) if _is_broken_apart(one)],
+        sites="sites" in figures and site_table(figures["sites"]),
         beyond=listing.beyond
-        and (1 - listing.beyond, rows_needed(listing.beyond), strata.units.min()),
+        and (
+            1 - listing.beyond,
+            rows_needed(listing.beyond),
+            model.calibration.fewest_units(strata),
+        ),
         plots=[_picture(plot, figures) for plot in drawn],
         box=_PLOT_BOX,
         unreadable=data.unreadable[:_UNREADABLE],
@@ -85,6 +94,13 @@ def write(
             "shifted": bool(result.shift and result.shift.detected),
             **gallery.inputs(result, counted),
         },
+    )
+
+
+def _is_broken_apart(promise: Figures) -> bool:
+    """Whether it is broken, and not one of those that the page's script judges."""
+    return promise["verdict"] == "broken" and (
+        promise["of"] != "all" or promise["promise"] == "errors"
     )
 
 

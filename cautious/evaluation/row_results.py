@@ -9,12 +9,13 @@ import torch
 
 from cautious._base.arrays import collect, to_numpy
 from cautious._base.inputs import as_rows, count_rows
-from cautious.conformal.assessment import Assessment
+from cautious.conformal.assessment import AMBIGUOUS, ANSWER, UNKNOWN, Assessment
 from cautious.conformal.levels import Alpha
 from cautious.conformal.ranks import rows_needed
 from cautious.conformal.rejection import Budget, Selector
 from cautious.conformal.shift import Shift
 from cautious.evaluation.listing import Listing
+from cautious.kin.sites import as_sites
 from cautious.model.model import Model
 
 ALPHAS = np.arange(1, 100) / 100
@@ -35,12 +36,15 @@ class RowResults:
     place: np.ndarray  # How many classes have more evidence than the true one.
     sizes: np.ndarray
     covered: np.ndarray
-    decisions: np.ndarray  # Positions in `DECISIONS`.
+    decisions: np.ndarray  # Positions in `DECISIONS`. Under a budget, it alone picks the answers.
     novel: np.ndarray
     true_p: np.ndarray
     credibility: np.ndarray
     second_p: np.ndarray
     novelty_p: np.ndarray | None = None
+    shift: Shift | None = None
+    sites: np.ndarray | None = None  # Their numbers in a model with sites,
+    site_names: np.ndarray | None = None  # and their names, if any were given.
     answers: np.ndarray | None = None  # With a budget: `Selector.risks`.
     risks: np.ndarray | None = None
     listing: Listing | None = None  # For a report, with what its `reduce` gives.
@@ -64,8 +68,16 @@ class RowResults:
         return (self.truth >= 0) & ~self.model.calibration.minor[self.truth]
 
     @property
-    def shift(self) -> Shift | None:
-        return None if self.novelty_p is None else self.model.calibration.shift(self.novelty_p)
+    def wrong(self) -> np.ndarray:
+        """The rows that got a wrong answer."""
+        right = (
+            self.covered & self.answerable if self.answers is None else self.answers == self.truth
+        )
+        return (self.decisions == ANSWER) & ~right
+
+
+def under_budget(decisions: np.ndarray, accepted: np.ndarray) -> np.ndarray:
+    return np.where(accepted, ANSWER, np.where(decisions == UNKNOWN, UNKNOWN, AMBIGUOUS))
 
 
 def row_results(
@@ -75,12 +87,14 @@ def row_results(
     alpha: Alpha | None = None,
     budget: Budget | None = None,
     listed: bool = False,
+    by: Any = None,
 ) -> RowResults:
     """truth: (n,) int64 class numbers, if they are known. A report needs the rows `listed`."""
     alpha = model.policy.alpha if alpha is None else alpha
     thresholds = model.thresholds(alpha)
     selector = model.selector(budget)
-    fewest = model.strata(alpha).units.min()
+    fewest = model.calibration.fewest_units(model.strata(alpha))
+    sites = model.sites(by, x, alpha, selector) if len(model.calibration.sites) else None
     alphas = ALPHAS[[rows_needed(level) <= fewest for level in ALPHAS.tolist()]]
     names: list[str] = []
     total, exit_counts = count_rows(as_rows(x)), np.zeros(len(alphas) + 1, dtype=np.int64)
@@ -92,7 +106,7 @@ def row_results(
 
     def reduced() -> Iterator[Iterable[torch.Tensor]]:
         start = 0
-        for batch in model.assess(x, alpha):
+        for batch in model.assess(x, alpha, None, sites):
             known = classes[start : start + len(batch.best)].to(batch.best.device)
             part = _reduce(batch, batch.sets(thresholds), known)
             if batch.novelty_p is not None:
@@ -110,7 +124,12 @@ def row_results(
             yield part.values()
 
     results = collect(reduced(), total)
-    columns = dict(zip(names, map(to_numpy, results), strict=True))
+    columns: dict[str, Any] = dict(zip(names, map(to_numpy, results), strict=True))
+    columns |= {"sites": sites, "site_names": None if by is None else as_sites(by, total)}
+    if selector:
+        columns["decisions"] = under_budget(columns["decisions"], selector.accept(columns["risks"]))
+    if "novelty_p" in columns:
+        columns["shift"] = model.shift(columns["novelty_p"], x)
     size_curve = exit_counts[:0:-1].cumsum()[::-1] / measured.sum()
     more = {name.removeprefix(_LISTED): columns.pop(name) for name in names if _LISTED in name}
     return RowResults(

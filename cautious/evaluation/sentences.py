@@ -2,6 +2,44 @@
 
 from typing import Any
 
+from cautious._base.errors import listing
+
+_VERDICTS = {"kept": "is kept", "broken": "is broken", "open": "cannot be told from so few inputs"}
+_PLACES = {"all": "", "class": " in every class", "site": " at every site"}
+
+
+def promise_line(promise: dict[str, Any]) -> str:
+    """For one of the figures' `promises`."""
+    name, level = promise["promise"], promise["promised"]
+    about = {
+        "coverage": f"{100 * level:.3g}% coverage",
+        "error rate": f"at most {100 * level:.3g}% wrong answers",
+        "errors": f"at most {level:g} errors",
+    }[name]
+    line = f"The promise of {about}{_PLACES[promise['of']]} {_VERDICTS[promise['verdict']]}"
+    if where := promise.get("broken_in"):
+        return f"{line}: {listing((f'{key} has {share:.1%}' for key, share in where.items()), 5)}."
+    if promise["verdict"] == "broken":
+        return f"{line}: here it is {promise['measured']:{'d' if name == 'errors' else '.1%'}}."
+    return f"{line}."
+
+
+def site_table(sites: dict[str, dict[str, Any]]) -> tuple[list[str], list[list[Any]]]:
+    """The header and the rows."""
+    header = ["site", "n", "promise", "coverage", "set size", "answered", "wrong"]
+    return header, [
+        [
+            name or "(none)",
+            row["n"] + row["n_other"],
+            "own" if row["promise"] else "none",
+            "-" if row["coverage"] is None else f"{row['coverage']:.3f}",
+            f"{row['mean_size']:.2f}",
+            f"{row['answer_rate']:.1%}",
+            f"{row['error_rate']:.1%}",
+        ]
+        for name, row in sites.items()
+    ]
+
 
 def budget_lines(figures: dict[str, Any]) -> list[str]:
     if not (budget := figures.get("budget")):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from cautious.conformal.assessment import AMBIGUOUS, ANSWER, UNKNOWN
+from cautious.conformal.assessment import ANSWER
 from cautious.conformal.levels import class_alphas
-from cautious.evaluation.metrics import judged
-from cautious.evaluation.row_results import RowResults
+from cautious.evaluation.row_results import RowResults, under_budget
+from cautious.evaluation.verdicts import judged
 
 OUTCOMES = ("answered", "wrong", "ambiguous", "unknown")  # Without labels, no answer is wrong.
 
@@ -19,9 +19,8 @@ def outcomes_at(result: RowResults, place: int) -> np.ndarray:
         result.listed["decisions"][:, place],
         covered_at(result, place) & result.answerable,
     )
-    if result.selector is not None and result.risks is not None:
-        left = np.where(decisions == UNKNOWN, UNKNOWN, AMBIGUOUS)
-        decisions = np.where(result.selector.accept(result.risks), ANSWER, left)
+    if result.selector is not None:
+        decisions = under_budget(decisions, result.decisions == ANSWER)
         right = np.asarray(result.answers) == result.truth
     return np.where(decisions == ANSWER, result.labelled & ~right, decisions + 1)
 

@@ -1,5 +1,6 @@
 """From labelled data to a saved model, or from a saved model and a holdout to a new one."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,9 +20,11 @@ from cautious.features.feature_set import FeatureSet, inputs_of
 from cautious.heads.probe import LinearProbe
 from cautious.jobs import division
 from cautious.jobs.division import Division, Recipe
+from cautious.jobs.new_site import left_out_in_turn
 from cautious.jobs.policy import PolicyChanges, load_model
 from cautious.jobs.reading import Reader
 from cautious.model import changes, file, wrapped
+from cautious.model.corpus import Given
 from cautious.model.model import Model
 from cautious.model.settings import Policy, Settings, check_unchanged
 from cautious.sources.levels import level_of
@@ -35,6 +38,14 @@ class Request:
     probe: bool = False  # A gated `LinearProbe` in place of the KDE's scores.
 
 
+@dataclass(frozen=True)
+class Result:
+    model: Model
+    outlook: Outlook
+    figures: Figures | None  # On a test fraction.
+    left_out: dict[str, Figures] | None  # What each site got from a model without it.
+
+
 def calibrate(
     data: Path,
     output: Path,
@@ -42,10 +53,10 @@ def calibrate(
     request: Request,
     reader: Reader,
     overwrite: bool = False,
-) -> tuple[Model, Outlook, Figures | None]:
-    """Saves the model. Returns it, what to expect of it, and its figures on any test fraction."""
+) -> Result:
+    """Saves the model."""
     file.check_output(output, overwrite)
-    recipe, test, held = request.recipe, None, None
+    recipe, test, held = request.recipe, None, Given(None)
     if recipe.leave_one_out and (request.probe or holdout or recipe.holdout_fraction is not None):
         raise CautiousError(
             "--leave-one-out sets no rows aside, while --probe, --holdout and --holdout-fraction "
@@ -54,36 +65,47 @@ def calibrate(
     if file.is_model(data):
         with changing(output):
             model = load_model(data, reader.choice.device, request.changes)
-            model, held = _recalibrated(model, holdout, request, reader)
+            rows = _read_holdout(model, holdout, request, reader)
+            make: Callable[[Division], Model] = partial(_recalibrated, model, request)
+            model = make(parts := Division(rows, None, None))
+            held = (
+                division.arguments(rows, recipe, recipe.following(model))
+                if model.settings.wraps
+                else held
+            )
             file.save(model, output, overwrite)
     else:
         settings = _settings(request, reader.choice.device)
         parts = _read(data, holdout, recipe, settings, reader)
         policy = request.changes.applied(Policy(), np.unique(parts.train.source.labels()))
-        model, test = fit(settings, policy, parts, recipe.groups), parts.test
+        make = partial(fit, settings, policy, recipe=recipe)
+        model, test = make(parts), parts.test
         with changing(output) if output.exists() else nullcontext():
             file.save(model, output, overwrite)
     figures = None
     if test is not None:
-        figures = evaluation(model, test.features, test.labels, include_seen=True).figures
-    return model, outlook(model, held), figures
+        by = division.sites_of(test.source, None, model)
+        figures = evaluation(model, test.features, test.labels, include_seen=True, by=by).figures
+    left_out = left_out_in_turn(make, parts, recipe.by) if recipe.by else None
+    return Result(model, outlook(model, held.x, held.sites), figures, left_out)
 
 
-def fit(settings: Settings, policy: Policy, parts: Division, groups: str | None) -> Model:
+def fit(settings: Settings, policy: Policy, parts: Division, recipe: Recipe) -> Model:
     """A KDE, or for a wrapper's settings a `LinearProbe`."""
-    held = None if parts.holdout is None else division.holdout_arguments(parts.holdout, groups)
+    held = None if parts.holdout is None else division.arguments(parts.holdout, Recipe(), recipe)
     make = partial(wrapped.fit, LinearProbe()) if settings.wraps else changes.fit
-    model = make(settings, policy, division.arguments(parts.train, groups), held)
-    return annotated(model, parts, groups)
+    model = make(settings, policy, division.arguments(parts.train, recipe), held)
+    return annotated(model, parts, recipe)
 
 
-def annotated(model: Model, parts: Division, groups: str | None) -> Model:
+def annotated(model: Model, parts: Division, recipe: Recipe) -> Model:
     """With what its data says about itself."""
     source = parts.train.source
     return model.with_notes(
         class_names=source.class_names,
         caveat=parts.caveat or model.notes.caveat,
-        group_column=groups,
+        group_column=recipe.groups,
+        site_column=recipe.by,
         label_level=level_of(source),
     )
 
@@ -108,7 +130,8 @@ def _read(
     found, *held = reader.find((data, None), *more)
     source = inputs_of(found)
     fitting = division.fitting_rows(source)
-    reader.announce(found.select(fitting), hint=recipe.groups is None)
+    reader.announce(found.select(fitting), hint=not (recipe.groups or recipe.by))
+    division.column(source, recipe.by, None, "sites")  # Before the long wait for features.
     rows = reader.readable(found.select(fitting))
     if isinstance(found, FeatureSet):
         reader.match(rows.backbone)
@@ -116,10 +139,10 @@ def _read(
     return division.divide(rows, aside, recipe, settings, division.has_test(source))
 
 
-def _recalibrated(
+def _read_holdout(
     model: Model, holdout: Path | None, request: Request, reader: Reader
-) -> tuple[Model, Any]:
-    """The new model, and for a wrapped classifier the features that set its thresholds."""
+) -> FeatureSet:
+    """For a saved model."""
     recipe = request.recipe
     if holdout is None:
         raise CautiousError("to recalibrate a saved model, give labelled data with --holdout.")
@@ -133,13 +156,17 @@ def _recalibrated(
     settings = replace(model.settings, **request.settings)
     check_unchanged(model.settings, settings)
     reader.follow(model)
-    groups, held = (
-        recipe.groups or model.notes.group_column,
-        reader.read(holdout, division.holdout_rows),
-    )
-    held = division.share_of(held, recipe.holdout_fraction, groups, settings)
-    given = (division.arguments if recipe.groups else division.holdout_arguments)(held, groups)
+    held = reader.read(holdout, division.holdout_rows)
+    return division.share_of(held, recipe.holdout_fraction, recipe.following(model), settings)
+
+
+def _recalibrated(model: Model, request: Request, parts: Division) -> Model:
+    """On the `parts`' first."""
+    settings, recipe = replace(model.settings, **request.settings), request.recipe.following(model)
+    given = division.arguments(parts.train, request.recipe, recipe)
     model = (wrapped if settings.wraps else changes).calibrate(model, settings, given)
-    caveat, column = division.caveat(held.source), model.notes.group_column or groups
-    model = model.with_notes(caveat=caveat or model.notes.caveat, group_column=column)
-    return model, held.features if settings.wraps else None
+    return model.with_notes(
+        caveat=parts.caveat or model.notes.caveat,
+        group_column=model.notes.group_column or recipe.groups,
+        site_column=recipe.by,
+    )

@@ -10,6 +10,7 @@ from cautious._base.errors import CautiousError, listing
 from cautious._base.files import changing
 from cautious.features.feature_set import inputs_of, with_inputs
 from cautious.jobs import division
+from cautious.jobs.division import Recipe
 from cautious.jobs.policy import load_model
 from cautious.jobs.reading import Found, Reader
 from cautious.model import changes, file
@@ -27,6 +28,7 @@ def add_class(
     holdout: Path | None = None,
     alpha: float | None = None,
     groups: str | None = None,
+    by: str | None = None,
     overwrite: bool = False,
 ) -> tuple[Model, int]:
     """The saved model, and how many rows it learned the class from.
@@ -36,7 +38,7 @@ def add_class(
     file.check_output(output or path, overwrite)
     with changing(output or path):
         model = load_model(path, reader.choice.device)
-        model, count = _with_class(model, name, data, reader, holdout, alpha, groups)
+        model, count = _with_class(model, name, data, reader, holdout, alpha, Recipe(groups, by=by))
         file.save(model, output or path, overwrite)
     return model, count
 
@@ -48,10 +50,11 @@ def _with_class(
     reader: Reader,
     holdout: Path | None,
     alpha: float | None,
-    groups: str | None,
+    asked: Recipe,
 ) -> tuple[Model, int]:
     reader.follow(model)
-    groups = groups or model.notes.group_column
+    recipe = replace(asked.following(model), leave_one_out=model.leaves_one_out)
+    groups = recipe.groups
     found, *held = reader.find(*((place, None) for place in (data, holdout) if place))
     has_test = division.has_test(inputs_of(found := _of_class(found, name, groups)))
     rows = reader.readable(found.select(division.fitting_rows(inputs_of(found))))
@@ -59,11 +62,11 @@ def _with_class(
     if held:
         more = _of_class(held[0], name, groups)
         aside = reader.readable(more.select(division.holdout_rows(inputs_of(more))))
-    recipe = division.Recipe(groups, leave_one_out=model.leaves_one_out)
-    parts = division.divide(rows, aside, recipe, model.settings, has_test)
-    given = division.arguments(parts.train, groups)
+    needed = replace(recipe, by=asked.by)
+    parts = division.divide(rows, aside, needed, model.settings, has_test)
+    given = division.arguments(parts.train, needed, recipe)
     holdout_rows = (
-        None if parts.holdout is None else division.holdout_arguments(parts.holdout, groups)
+        None if parts.holdout is None else division.arguments(parts.holdout, Recipe(), recipe)
     )
     model = changes.add_class(model, _typed(name, model.classes), given, holdout_rows, alpha)
     model = model.with_notes(

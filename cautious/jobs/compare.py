@@ -86,7 +86,9 @@ def _trial(
     rows = reader.readable(sample)
     rate = len(rows) / (time.perf_counter() - start)
     return Trial(
-        name, outlook(changes.fit(settings, policy, division.arguments(rows, groups))), rate
+        name,
+        outlook(changes.fit(settings, policy, division.arguments(rows, division.Recipe(groups)))),
+        rate,
     )
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from cautious.evaluation.metrics import Figures, evaluation, unlabelled_figures
 from cautious.evaluation.row_results import row_results
 from cautious.jobs.calibrate import fit
-from cautious.jobs.division import Division
+from cautious.jobs.division import Division, Recipe
 from cautious.jobs.reading import Reader
 from cautious.jobs.reports import reporter
 from cautious.model import file
@@ -20,7 +20,9 @@ def demo(folder: Path, model_path: Path, report: Path, reader: Reader) -> dict[s
     write_report, digits = reporter(report, model_path, False, lambda _: None), generated.digits()
     train = reader.read(generated.save(digits[:TRAIN], folder / "train"))
     test = reader.read(generated.save(digits[TRAIN : TRAIN + _TEST], folder / "test"))
-    model = fit(Settings(device=reader.choice.device), Policy(), Division(train, None, None), None)
+    model = fit(
+        Settings(device=reader.choice.device), Policy(), Division(train, None, None), Recipe()
+    )
     file.save(model, model_path)
     result = evaluation(model, test.features, test.labels, listed=True)
     write_report(result.results, result.figures, test, result.rows)

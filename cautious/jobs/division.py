@@ -1,6 +1,6 @@
 """Which of a labelled `FeatureSet`'s rows fit a model, which calibrate it and which test it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,8 +9,10 @@ from cautious.density.data_kind import decide_kind
 from cautious.features.feature_set import FeatureSet
 from cautious.kin.groups import as_groups
 from cautious.kin.kin import Kin
+from cautious.kin.sites import as_sites, sought_within
 from cautious.kin.splits import set_aside
 from cautious.model.corpus import Given
+from cautious.model.model import Model
 from cautious.model.settings import Settings
 from cautious.sources import imagenet
 from cautious.sources.source import LABEL, TEST, TRAIN, TRAINED, VAL, Source
@@ -22,6 +24,14 @@ class Recipe:
     test_fraction: float | None = None
     holdout_fraction: float | None = None
     leave_one_out: bool = False  # Thresholds from the training rows, even beside a val split.
+    by: str | None = None  # The column of the sites.
+
+    def following(self, model: Model) -> "Recipe":
+        """With the model's columns, where it names none."""
+        notes = model.notes
+        return replace(
+            self, groups=self.groups or notes.group_column, by=self.by or notes.site_column
+        )
 
 
 @dataclass(frozen=True)
@@ -81,34 +91,43 @@ def divide(
     test = None
     if recipe.test_fraction is not None:
         share = check_share("test fraction", recipe.test_fraction)
-        data, test = _part(data, share, arguments(data, recipe.groups), settings)
+        data, test = _part(data, share, arguments(data, recipe), settings)
     if holdout is not None:
-        holdout = share_of(holdout, fraction, recipe.groups, settings)
+        holdout = share_of(holdout, fraction, recipe, settings)
     elif fraction is not None:
-        data, holdout = _part(data, fraction, arguments(data, recipe.groups), settings)
+        data, holdout = _part(data, fraction, arguments(data, recipe), settings)
     return Division(data, holdout, test)
 
 
-def arguments(data: FeatureSet, groups: str | None) -> Given:
-    source = data.source
-    return Given(
-        data.features, source.labels(), source.groups(groups) if groups else None, source.files()
-    )
+def arguments(
+    data: FeatureSet, needed: Recipe, wanted: Recipe | None = None, strangers: bool = False
+) -> Given:
+    """With the columns that are `needed`, and those that are `wanted` if the data has them."""
+    source, wanted = data.source, wanted or needed
+    groups = column(source, needed.groups, wanted.groups, "groups")
+    sites = column(source, needed.by, wanted.by, "sites")
+    labels = np.full(len(source), None) if strangers else source.labels()
+    return Given(data.features, labels, groups, source.files(), sites)
 
 
-def holdout_arguments(data: FeatureSet, groups: str | None) -> Given:
-    """A holdout may lack the groups that the training rows have."""
-    return arguments(data, groups if groups and data.source.has_column(groups) else None)
+def column(source: Source, needed: str | None, wanted: str | None, what: str) -> np.ndarray | None:
+    name = needed or (wanted if wanted and source.has_column(wanted) else None)
+    return source.groups(name, what) if name else None
+
+
+def sites_of(source: Source, by: str | None, model: Model) -> np.ndarray | None:
+    """From the column `by`, or else from the model's own if the data has it."""
+    return column(source, by, model.notes.site_column, "sites")
 
 
 def share_of(
-    holdout: FeatureSet, fraction: float | None, groups: str | None, settings: Settings
+    holdout: FeatureSet, fraction: float | None, recipe: Recipe, settings: Settings
 ) -> FeatureSet:
     """The rows of a holdout that set the thresholds."""
     holdout = _untrained(holdout)
     if fraction is None or fraction == 1:
         return holdout
-    return _part(holdout, fraction, holdout_arguments(holdout, groups), settings)[1]
+    return _part(holdout, fraction, arguments(holdout, Recipe(), recipe), settings)[1]
 
 
 def caveat(calibration: Source) -> str | None:
@@ -125,10 +144,11 @@ def _part(
     data: FeatureSet, fraction: float, given: Given, settings: Settings
 ) -> tuple[FeatureSet, FeatureSet]:
     """The rest, and a seeded `fraction` of each class, with kin kept on one side."""
-    fraction, (x, y, groups, _) = check_share("holdout fraction", fraction), given
+    fraction, (x, y, groups, _, by) = check_share("holdout fraction", fraction), given
     classes = np.unique(y, return_inverse=True)[1]
     kind = decide_kind(x, classes, settings.normalize)
-    aside = set_aside(Kin.find(x, classes, as_groups(groups, len(y)), settings.kin, kind), fraction)
+    sought = sought_within(as_sites(by, len(y)), x, classes, settings.kin, kind)
+    aside = set_aside(Kin.find(x, classes, as_groups(groups, len(y)), sought, kind), fraction)
     if not aside.any():
         raise CautiousError(
             f"a fraction of {fraction} sets no row or group aside; raise it, or add data."

@@ -6,8 +6,8 @@ from cautious._base.errors import CautiousError, check_share, warn
 from cautious.evaluation.metrics import Figures, evaluation, outlier_figures
 from cautious.evaluation.row_results import row_results
 from cautious.evaluation.sentences import fdr_lines
-from cautious.features.feature_set import concatenated
-from cautious.jobs.division import split_for
+from cautious.features.feature_set import concatenated, inputs_of
+from cautious.jobs.division import sites_of, split_for
 from cautious.jobs.policy import PolicyChanges, load_model
 from cautious.jobs.reading import Reader
 from cautious.jobs.reports import reporter
@@ -26,15 +26,25 @@ def evaluate(
     include_seen: bool = False,
     report: Path | None = None,
     overwrite: bool = False,
+    by: str | None = None,
 ) -> tuple[Model, Figures]:
     """On the data's test split, else its val split, else all of it."""
     write_report = reporter(report, path, overwrite, reader.log)
     model = load_model(path, reader.choice.device, changes).checked()
     budget = changes.budget(model)
     reader.follow(model)
-    rows = reader.read(data, lambda source: split_for(source, TEST, VAL))
+    (found,) = reader.find((data, lambda source: split_for(source, TEST, VAL)))
+    sites_of(inputs_of(found), by, model)  # Before the long wait for features.
+    rows = reader.readable(found)
     result = evaluation(
-        model, rows.features, rows.source.labels(), None, budget, include_seen, bool(report)
+        model,
+        rows.features,
+        rows.source.labels(),
+        None,
+        budget,
+        include_seen,
+        bool(report),
+        sites_of(rows.source, by, model),
     )
     figures = result.figures | {"n_unreadable": len(rows.problems)}
     write_report(result.results, figures, rows, result.rows)
@@ -72,7 +82,9 @@ def outliers(
         found.append(generated.noise(noise, seed or 0))
     parts = [reader.readable(one) for one in found]
     rows = concatenated(parts)
-    result = row_results(model, rows.features, listed=bool(report))
+    result = row_results(
+        model, rows.features, listed=bool(report), by=sites_of(rows.source, None, model)
+    )
     figures, flagged = outlier_figures(result, fdr)
     figures |= {
         "n_unreadable": len(parts[0].problems),

@@ -15,6 +15,7 @@ from cautious.conformal.shift import Shift
 from cautious.evaluation.metrics import unlabelled_figures
 from cautious.evaluation.row_results import row_results
 from cautious.jobs import prediction_file, table_file
+from cautious.jobs.division import sites_of
 from cautious.jobs.policy import PolicyChanges, load_model
 from cautious.jobs.reading import Reader
 from cautious.jobs.reports import reporter
@@ -38,6 +39,7 @@ def predict(
     changes: PolicyChanges,
     report: Path | None = None,
     overwrite: bool = False,
+    by: str | None = None,
 ) -> Summary | None:
     """Each line goes to `output` as it comes. Under torchrun, only the leader gets the summary."""
     if isinstance(output, Path):
@@ -53,24 +55,32 @@ def predict(
                 "--report needs one process; extract under torchrun, then predict alone."
             )
         whole = reader.features(found) if report else None
-        results = outcomes(model, found if whole is None else whole, reader.features, budget, world)
+        sample: list[tuple[int, np.ndarray]] = []
+        inputs = found if whole is None else whole
+        results = outcomes(model, inputs, reader.features, budget, world, by, sample)
         if not world.leads:
             list(results)
             return None
-        summary = _written(model, results, output)
+        summary = _written(model, results, output, sample)
     if whole is not None and len(whole):
-        result = row_results(model, whole.features, budget=budget, listed=True)
+        result = row_results(
+            model, whole.features, budget=budget, listed=True, by=sites_of(whole.source, by, model)
+        )
         write_report(result, unlabelled_figures(result), whole)
     return summary
 
 
 def _written(
-    model: Model, results: Iterable[Outcome], output: Path | Callable[[Model, Line], object]
+    model: Model,
+    results: Iterable[Outcome],
+    output: Path | Callable[[Model, Line], object],
+    sample: list[tuple[int, np.ndarray]],
 ) -> Summary:
+    """`sample` fills as the `results` come."""
     decisions: Counter[str] = Counter()
     novelty = []
     with (
-        table_file.writer(output, prediction_file.COLUMNS)
+        table_file.writer(output, prediction_file.columns(model))
         if isinstance(output, Path)
         else nullcontext(partial(output, model)) as write
     ):
@@ -79,6 +89,8 @@ def _written(
             decisions[line["decision"]] += 1
             if line["novelty_p"] is not None:
                 novelty.append(line["novelty_p"])
-    return Summary(
-        model, decisions, model.calibration.shift(np.array(novelty)) if novelty else None
-    )
+    shift = None
+    if novelty and sample:
+        places, rows = map(np.array, zip(*sample, strict=True))
+        shift = model.shift(np.array(novelty), rows, places)
+    return Summary(model, decisions, shift)

@@ -8,11 +8,15 @@ from cautious.model.model import Model
 from cautious.model.prediction import Prediction
 
 _FIELDS = [field.name for field in fields(Prediction)]
-COLUMNS = ["path", *_FIELDS[:-2], "names", "reason", "probabilities"]
+COLUMNS = ["path", *_FIELDS[:-3], "names", "reason", "probabilities"]
+
+
+def columns(model: Model) -> list[str]:
+    return COLUMNS + ["site_promise"] * bool(len(model.calibration.sites))
 
 
 def line_of(model: Model, path: str, result: Prediction | str) -> Line:
-    line: Line = dict.fromkeys(COLUMNS) | {"path": path}
+    line: Line = dict.fromkeys(columns(model)) | {"path": path}
     if isinstance(result, str):
         return line | {
             "decision": "unreadable",

@@ -44,7 +44,7 @@ def writer(path: Path, columns: Sequence[str]) -> Iterator[Callable[[Line], obje
         else:
             table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
             table.writerow(columns)
-            yield lambda line: table.writerow(map(_cell, line.values()))
+            yield lambda line: table.writerow(_cell(line[name]) for name in columns)
 
 
 def _cell(value: Any) -> Any:

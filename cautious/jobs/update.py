@@ -12,6 +12,7 @@ from cautious._base.labels import about_twins, twins
 from cautious.evaluation.outlook import Outlook, outlook
 from cautious.features.feature_set import inputs_of
 from cautious.jobs import division
+from cautious.jobs.division import Recipe
 from cautious.jobs.policy import load_model
 from cautious.jobs.reading import Reader
 from cautious.model import changes, file
@@ -19,6 +20,8 @@ from cautious.model.changes import Tally
 from cautious.model.corpus import Given
 from cautious.model.model import Model
 from cautious.use.journal import Journal, is_journal
+
+_LATEST_AUDITS = 1000  # So many stand for the inputs as they are now.
 
 
 @dataclass(frozen=True)
@@ -35,19 +38,24 @@ def update(
     output: Path | None,
     reader: Reader,
     random_sample: bool = False,
-    groups: str | None = None,
+    recipe: Recipe | None = None,
+    strangers: bool = False,
     overwrite: bool = False,
 ) -> Result:
-    """Without an `output`, the model is replaced, and only if it changes."""
+    """Without an `output`, the model is replaced, and only if it changes.
+
+    With `strangers`, all of the data is of no class, whatever its labels.
+    """
+    recipe = recipe or Recipe()
     file.check_output(output or path, overwrite)
     with changing(output or path):
         old = load_model(path, reader.choice.device)
         if not is_journal(data):
-            new, tally = _from_data(old, data, reader, random_sample, groups)
-        elif random_sample or groups or reader.label:
+            new, tally = _from_data(old, data, reader, random_sample, recipe, strangers)
+        elif random_sample or strangers or recipe != Recipe() or reader.label:
             raise CautiousError(
                 "a journal knows its labels, and which inputs were drawn at random; drop "
-                "--random-sample, --groups and --label."
+                "--random-sample, --strangers, --groups, --by and --label."
             )
         else:
             new, tally = _from_journal(old, data)
@@ -62,32 +70,39 @@ def _from_journal(model: Model, folder: Path) -> tuple[Model, Tally]:
         holding, withdrawn, foreign = journal.labels(model.schema.backbone)
     if foreign:
         warn(f"{foreign:,} labelled inputs went through another backbone, and cannot be used.")
-    (x, labels, audited, _), paths, corpus = holding, np.array(holding.paths), model.learned[0]
-    if found := twins(corpus.names, labels):  # One slip should not hold up all other labels.
-        slips = np.isin(labels, list(found))
-        warn(f"{about_twins(found)}, so {listing(paths[slips])} must be labelled again to be used.")
-        x, labels, audited, paths = (column[~slips] for column in (x, labels, audited, paths))
+    corpus, usable = model.learned[0], np.ones(len(holding.labels), dtype=bool)
+    named = np.array([label for label in holding.labels if label is not None], dtype=str)
+    if found := twins(corpus.names, named):  # One slip should not hold up all other labels.
+        usable = np.array([label not in found for label in holding.labels])
+        slips = listing(np.array(holding.paths)[~usable])
+        warn(f"{about_twins(found)}, so {slips} must be labelled again to be used.")
+    x, labels, sampled, paths, sites = (np.asarray(column)[usable] for column in holding)
     if corpus.groups.any() and len(labels):
-        audited = np.zeros(len(labels), dtype=bool)
+        sampled = np.zeros(len(labels), dtype=bool)
         warn(
             "the model's rows come in groups and a journal has none, so its inputs only train. The "
             "promise needs them to share no group with the rows that set the thresholds."
         )
+    given = Given(
+        x, labels, np.full(len(labels), ""), paths, sites if len(model.calibration.sites) else None
+    )
     gone = Given(withdrawn.features, withdrawn.labels, None, withdrawn.paths)
-    return changes.update(model, Given(x, labels, np.full(len(labels), ""), paths), audited, gone)
+    later = sampled[::-1].cumsum()[::-1] <= _LATEST_AUDITS
+    return changes.update(model, given, sampled, gone, later)
 
 
 def _from_data(
-    model: Model, data: Path, reader: Reader, random_sample: bool, groups: str | None
+    model: Model, data: Path, reader: Reader, random_sample: bool, recipe: Recipe, strangers: bool
 ) -> tuple[Model, Tally]:
     reader.follow(model)
     (found,) = reader.find((data, None))
     found = found.select(division.fitting_rows(inputs_of(found)))
     reader.announce(found, hint=False)
     rows = reader.readable(found)
-    given = division.arguments if groups else division.holdout_arguments
-    arguments = given(rows, groups or model.notes.group_column)
+    if strangers and random_sample:
+        raise CautiousError("strangers alone are no random sample of the inputs; drop one option.")
+    arguments = division.arguments(rows, recipe, recipe := recipe.following(model), strangers)
     model, tally = changes.update(model, arguments, random_sample)
     caveat = model.notes.caveat or (division.caveat(rows.source) if random_sample else None)
     names = rows.source.class_names | model.notes.class_names
-    return model.with_notes(caveat=caveat, class_names=names), tally
+    return model.with_notes(caveat=caveat, class_names=names, site_column=recipe.by), tally

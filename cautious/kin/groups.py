@@ -1,4 +1,4 @@
-"""Groups that users name, such as a person, a video or a site."""
+"""Groups that users name, such as a person or a video. Each counts as one input."""
 
 from typing import Any
 

@@ -21,7 +21,8 @@ class Notes:
     left_out_classes: tuple[Any, ...] = ()  # For being too small, or
     removed_classes: tuple[Any, ...] = ()  # these among them, which only `add_class` brings back.
     updates: tuple[str, ...] = ()  # Digests of the batches of a discrete table that it has taken.
-    group_column: str | None = None  # Where the data named its groups.
+    group_column: str | None = None  # Where the data named its groups,
+    site_column: str | None = None  # and its sites.
     label_level: str | None = None  # "leaf" if the classes were a tree's last folders.
     kin: str | None = None  # What kin was found among the rows that it was fitted on.
     caveat: str | None = None  # Why coverage is not guaranteed, if it is not.

@@ -26,23 +26,26 @@ from cautious.model.blueprint import Blueprint
 from cautious.model.corpus import Corpus
 from cautious.model.model import Model
 from cautious.model.shortcut import mended
+from cautious.model.trials import released, trials_of
 from cautious.model.vetting import announced, unless_clusters
 
 
-def build(plan: Blueprint, corpus: Corpus, labels: np.ndarray, like: Kin | None = None) -> Model:
-    """A model of the classes `labels`, with everything tuned anew. An earlier model's kin, `like`,
-    keeps what it showed: shoots, or that rows are equal by chance.
+def build(plan: Blueprint, corpus: Corpus, labels: np.ndarray, old: Model | None = None) -> Model:
+    """A model of the classes `labels`, with everything tuned anew. The kin of an `old` model keeps
+    what it showed: shoots, or that rows are equal by chance.
     """
-    train = corpus.training(labels)
+    train, like = corpus.training(labels), old.kin if old else None
     classes, groups = train.classes(labels), train.groups
 
     def make(plan: Blueprint) -> Model:
         sought = plan.settings.kin
         sought = replace(sought, shoots=True) if like and like.shoots else sought
+        sought = train.sought(sought, plan.schema.kind)
         by_chance = like and like.by_chance and Kin.of_equal_rows(None, classes, groups, sought)
         density, kin = density_of(plan, train, classes, by_chance or (groups, sought))
         head = head_of(plan, train, density, kin, gated=not train.calibrates.any())
-        return calibrated(plan.with_notes(kin=describe(kin)), head, labels, corpus, kin)
+        plan, earlier = plan.with_notes(kin=describe(kin)), labels if old is None else old.classes
+        return calibrated(plan, head, labels, corpus, kin, earlier=earlier)
 
     return announced(unless_clusters(make, plan), corpus, like)
 
@@ -56,6 +59,7 @@ def rebuild(plan: Blueprint, corpus: Corpus, labels: np.ndarray, old: Model) -> 
         head, kin = head.only(kept), kin[kept[kin.rows.classes]].renumbered(np.flatnonzero(kept))
     for number in np.flatnonzero(class_numbers(old.classes, labels) < 0).tolist():
         new, space = corpus.training(labels[[number]]), corpus.stack.space
+        kin = replace(kin, settings=new.sought(plan.settings.kin, plan.schema.kind))
         theirs = kin.of_new_class(rows := new.stack[new.places], new.groups)
         fitting = ~find_strays(space, rows, theirs)
         kin = replace(kin.with_class(number, theirs[fitting]), space=space)
@@ -64,7 +68,9 @@ def rebuild(plan: Blueprint, corpus: Corpus, labels: np.ndarray, old: Model) -> 
     if not (sound := np.array_equal(minor := minor_classes(kin), head.density.minor) and sound):
         head = head_of(plan, corpus.training(labels), replace(head.density, minor=minor), kin)
     listed = old.held is not None and old.held.without is not None
-    model = calibrated(plan, head, labels, corpus, kin, old=old, mend=sound and listed)
+    model = calibrated(
+        plan, head, labels, corpus, kin, old=old, mend=sound and listed, earlier=old.classes
+    )
     return announced(model, corpus, old.kin)
 
 
@@ -97,6 +103,7 @@ def calibrated(
     score: Callable[[CalibrationRows], RowScores] | None = None,
     old: Model | None = None,
     mend: bool = False,
+    earlier: np.ndarray | None = None,
 ) -> Model:
     """Every model is assembled here.
 
@@ -104,6 +111,7 @@ def calibrated(
     queries, score: the kin among the rows that calibrate, and how they are scored, where those do
         not follow from a density.
     old: the model whose corpus was edited. If `mend`, its scores lack only one class's change.
+    earlier: the classes that there were before.
     """
     classes, density, kept, scores = corpus.classes(labels), head.density, None, None
     chosen = np.flatnonzero(corpus.calibrates & (classes >= 0))
@@ -135,6 +143,12 @@ def calibrated(
     # With draws that no calibration changes, a common row would be lucky in every model.
     ties = xxh3_64_intdigest(to_numpy(scores.scores.float()).tobytes(), plan.settings.random_state)
     grouped = queries.shoots or bool(rows.groups.any())
-    calibration = Calibration(scores, units, labels, ties, grouped, minor)
+    if kept is not None and kin is not None and score is None:
+        arrived = class_numbers(labels if earlier is None else earlier, labels) < 0
+        corpus = kept = released(kept, head, kin, scores, labels, arrived)
+    strangers = None if density is None else corpus.strangers(density)
+    corpus = corpus if density is None else corpus.in_space(density.space)
+    tried = trials_of(corpus, labels, head, kin, queries, rows, scores, units, strangers)
+    calibration = Calibration(scores, units, labels, ties, grouped, minor, *tried)
     parts = plan.settings, plan.policy, plan.schema, plan.notes, head.beside(scores), calibration
-    return Model(*parts, kin, kept, None if kept is None else held)
+    return Model(*parts, strangers, kin, kept, None if kept is None else held)

@@ -16,14 +16,15 @@ from cautious.features.spec import check_untrained
 from cautious.heads.calibration_rows import nested_sample
 from cautious.model.blueprint import Blueprint, Notes
 from cautious.model.build import build, rebuild
-from cautious.model.corpus import Corpus, Given
+from cautious.model.corpus import Corpus, Given, check_sites
 from cautious.model.explain import Paths
 from cautious.model.model import Model
 from cautious.model.schema import Schema
 from cautious.model.settings import Policy, Settings, check_unchanged
 
-_POOL_ROWS = 10_000  # Leave-one-out scores this many rows across the classes,
-_CLASS_ROWS = 100  # and at least this many of each.
+# Leave-one-out scores the first number of rows, or up to the second to get enough from each site.
+_POOL_ROWS, _SITE_ROWS = (10_000, 50_000), 500
+_CLASS_ROWS = 100  # It also scores at least this many of each class.
 
 
 class Tally(NamedTuple):
@@ -31,6 +32,7 @@ class Tally(NamedTuple):
     calibrated: int = 0
     known: int = 0  # Rows that the model had already.
     withdrawn: int = 0
+    strangers: int = 0  # Among the new rows.
 
     @property
     def changed(self) -> bool:
@@ -51,8 +53,11 @@ def fit(settings: Settings, policy: Policy, given: Given, holdout: Given | None 
     if found := twins(corpus.names[:0], corpus.names):
         warn(f"{about_twins(found)}; if they are one class, give them one label.")
     if holdout is None:
-        corpus = _sampled(plan, corpus, _POOL_ROWS / len(corpus), len(corpus.names))
+        sizes = np.unique(corpus.sites[corpus.sites != ""], return_counts=True)[1]
+        wanted = np.clip(_SITE_ROWS / sizes.min(initial=len(corpus)) * len(corpus), *_POOL_ROWS)
+        corpus = _sampled(plan, corpus, wanted / len(corpus), len(corpus.names))
     else:
+        check_sites(corpus.sites, holdout)
         corpus += Corpus.holdout(plan, holdout, corpus.names, corpus.groups)
     return build(*_admitted(plan, corpus))
 
@@ -62,17 +67,23 @@ def calibrate(model: Model, settings: Settings, holdout: Given) -> Model:
     check_unchanged(model.settings, settings)
     corpus = model.learned[0].without_calibration()
     corpus += Corpus.holdout(model, holdout, model.classes, corpus.groups)
+    check_sites(model.calibration.sites, holdout)
     plan = replace(model, settings=settings).with_notes(caveat=None)
     return rebuild(*_admitted(plan, corpus, model.classes[:0]), model)
 
 
 def update(
-    model: Model, given: Given, random_sample: Any = False, withdrawn: Given | None = None
+    model: Model,
+    given: Given,
+    random_sample: Any = False,
+    withdrawn: Given | None = None,
+    later: Any = False,
 ) -> tuple[Model, Tally]:
     """As `CautiousClassifier.update`. Rows with the paths and labels of the `withdrawn` go first.
 
     People label the hard cases, and thresholds from those would be wrong for all others. So new
-    rows only train, unless they are a random sample of the inputs.
+    rows only train, unless they are a random sample of the inputs. Of those, the `later` ones stand
+    for the inputs as they are now.
     """
     (whole, kin), plan, count = model.learned, model, count_rows(given.x)
     corpus = whole if withdrawn is None else whole.less(withdrawn, model.notes.paths)
@@ -85,23 +96,30 @@ def update(
         new = new.marked(calibrates=np.broadcast_to(sampled, count)[new.places])
         new = new.of_welcome_classes(corpus.names, model.notes.removed_classes)
         if kin.by_chance:  # Equal rows are new here, so only a whole batch repeats.
-            batch = (
-                row_hashes(new.stack.blocks[0][:]).tobytes() + repr(new.labels.tolist()).encode()
-            )
+            labels = np.array([*new.names.tolist(), None], dtype=object)[new.codes].tolist()
+            batch = row_hashes(new.stack.blocks[0][:]).tobytes() + repr(labels).encode()
             known = np.full(len(new), (digest := xxh3_64_hexdigest(batch)) in model.notes.updates)
             plan = plan.with_notes(updates=(*model.notes.updates, digest))
         else:
             known = corpus.holds(new)
+        # Releases up to 0.4.0 dropped a sample's strangers. They belong with its rest, in era 0.
+        taken = new.places[known & new.calibrates].max(initial=-1) * (not corpus.eras.any())
         new = new[~known]
         new.check_groups(corpus.groups, given, refuse=bool(new.calibrates.any()))
-        if not model.leaves_one_out:  # A sample joins the holdout, if its class has other rows.
-            taught = np.append(corpus.labels[corpus.trains], new.labels[~new.calibrates])
-            aside = new.calibrates & (new.classes(np.unique(taught)) >= 0)
+        if new.calibrates.any():
+            check_sites(model.calibration.sites, given)
+        if not model.leaves_one_out:  # A sample joins the holdout, unless its class has no other.
+            taught = corpus.names[corpus.counts(corpus.trains) > 0]
+            taught = np.union1d(taught, new.names[new.counts(~new.calibrates) > 0])
+            aside = new.calibrates & ((new.classes(taught) >= 0) | new.nameless | ~new.trains)
             new = new.marked(trains=~aside, calibrates=aside)
-        corpus += new.marked(pooled=new.calibrates)
+        later = np.broadcast_to(later, count)[new.places]
+        eras = (corpus.eras.max(initial=0) + 1 + later) * new.calibrates
+        eras[new.nameless & (new.places < taken)] = 0
+        corpus += new.marked(pooled=new.calibrates, eras=eras)
         counts = (int(rows.sum()) for rows in (new.trains, new.calibrates, known))
-        tally = Tally._make([*counts, tally.withdrawn])
-    return build(*_admitted(plan, corpus, model.classes), kin) if tally.changed else model, tally
+        tally = Tally._make([*counts, tally.withdrawn, int(new.nameless.sum())])
+    return build(*_admitted(plan, corpus, model.classes), model) if tally.changed else model, tally
 
 
 def add_class(
@@ -140,6 +158,7 @@ def add_class(
         new = _sampled(plan, new, corpus.pooled.mean(), len(labels))
     else:
         new += Corpus.holdout(plan, named(holdout), name, corpus.groups[~corpus.trains], True)
+    check_sites(model.calibration.sites, holdout or given)
     return rebuild(plan, corpus + new, labels, model)
 
 
@@ -156,7 +175,8 @@ def remove_class(model: Model, label: Any) -> Model:
 def _read(model: Model, corpus: Corpus, given: Given) -> tuple[Model, Corpus, Corpus]:
     """The model and its `corpus`, ready for more training rows; and those."""
     x, first = model.schema.check(given.x), int(model.learned[0].ids.max()) + 1
-    new = Corpus.of(given._replace(x=x, y=labels_like(model.classes, as_labels(given.y, len(x)))))
+    labels_like(model.classes, (new := Corpus.of(given._replace(x=x), strangers=True)).names)
+    new = new.named_like(model.classes)
     new = new.marked(ids=first + new.ids).without_blanks(model.schema.kind)
     model = model.with_notes(paths=model.notes.paths.extended(first, Paths.of(given.paths)))
     return model, corpus.in_space(widened(model.density.space, new.x)), new
@@ -166,7 +186,7 @@ def _sampled(plan: Blueprint, rows: Corpus, rate: float, n_classes: int) -> Corp
     """With a seeded sample of each class to calibrate, of which the share `rate` is the pool."""
     check_untrained(rows.x)
     alphas = class_alphas(plan.with_alpha_for(rows.names).policy.alpha, rows.names)
-    fewest = np.maximum(5 * fewest_rows(alphas), max(_CLASS_ROWS, _POOL_ROWS // n_classes))
+    fewest = np.maximum(5 * fewest_rows(alphas), max(_CLASS_ROWS, _POOL_ROWS[0] // n_classes))
     rows, (chosen, pool) = rows.training(rows.names), np.zeros((2, len(rows)), dtype=bool)
     seed = plan.settings.random_state
     places, pooled = nested_sample(rows.counts(rows.trains), rate, fewest, seed)

@@ -16,7 +16,7 @@ _NAMED_SHARE = 0.2  # Columns that the user has named are refused only for so ma
 def column_labels(given: Any, header: Any, y: np.ndarray, width: int) -> np.ndarray:
     """From `classes=`, a data frame's `header`, or the labels `y`. One column has two labels."""
     present, count = np.unique(y), max(2, width)
-    if given is None and width > 1 and header is not None and set(present.tolist()) <= set(header):
+    if given is None and width > 1 and header is not None and _names(header, present):
         given = list(header)
     if given is not None:
         labels = as_labels(given, count, "classes").copy()
@@ -30,6 +30,13 @@ def column_labels(given: Any, header: Any, y: np.ndarray, width: int) -> np.ndar
     raise CautiousError(
         f"there are {width} columns and {len(present)} distinct labels, which are not column "
         "numbers; name the columns' labels with classes=."
+    )
+
+
+def _names(header: Any, labels: np.ndarray) -> bool:
+    """Whether a header has all of the labels, or the labels have all of it beside strangers."""
+    return set(labels.tolist()) <= set(header) or (
+        set(header) <= set(labels.tolist()) and labels.dtype.kind in "OU"
     )
 
 

@@ -1,29 +1,36 @@
 """The `Model`: everything that predicts, and everything that a file holds."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from cautious._base.arrays import collect, to_numpy
-from cautious._base.errors import CautiousError
-from cautious._base.inputs import as_rows, count_rows
-from cautious._base.labels import known_numbers
+from cautious._base.errors import CautiousError, listing, warn
+from cautious._base.inputs import as_rows, count_rows, read_rows
+from cautious._base.labels import class_numbers, known_numbers
 from cautious._base.progress import blocks
 from cautious.conformal.assessment import Assessment
-from cautious.conformal.calibration import Calibration
+from cautious.conformal.calibration import Calibration, Scored
 from cautious.conformal.levels import Alpha
 from cautious.conformal.rejection import Budget, Selector
+from cautious.conformal.shift import Shift, shift_sample
 from cautious.conformal.strata import Strata
 from cautious.conformal.tie_breaks import TieBreaks
+from cautious.conformal.trials import Cutoff, site_cutoffs
 from cautious.density.kde import KernelDensity
 from cautious.heads.calibration_rows import CalibrationRows
+from cautious.heads.gate import Totals
 from cautious.heads.head import Head
 from cautious.heads.kinds import learner
 from cautious.kin.kin import Kin
+from cautious.kin.repeats import new_in_batch
+from cautious.kin.sites import as_sites
+from cautious.kin.strangers import Strangers
 from cautious.model.blueprint import Blueprint
 from cautious.model.corpus import Corpus, Given
 from cautious.model.explain import Support, supports
@@ -36,6 +43,7 @@ class Model(Blueprint):
 
     head: Head
     calibration: Calibration
+    strangers: Strangers | None
     # What the builder starts from when the model is changed. No prediction needs these.
     kin: Kin | None  # Among the rows that the head learned from, if they are known.
     corpus: Corpus | None  # With a density: its rows, and then all others,
@@ -88,10 +96,39 @@ class Model(Blueprint):
         only = self.class_number(budget.only_label)
         if budget.max_error_rate is None:
             return Selector(budget, only)
-        cutoff = self.calibration.cutoff(
-            float(budget.max_error_rate), budget.confidence, only, self.novelty_level
-        )
-        return Selector(budget, only, cutoff)
+        *own, overall = self.cutoffs(budget)
+        assert overall is not None
+        return Selector(budget, only, site_cutoffs(own, overall), np.array(own).astype(bool))
+
+    def cutoffs(self, budget: Budget) -> list[Cutoff | None]:
+        """As `Calibration.cutoffs`, for a budget that is an error rate."""
+        rate, only = float(budget.max_error_rate or 0), self.class_number(budget.only_label)
+        return self.calibration.cutoffs(rate, budget.confidence, only, self.novelty_level)
+
+    def promised_sites(self, alpha: Alpha | None, selector: Selector | None) -> np.ndarray:
+        """(n_sites + 1,) bool: those with enough rows for α and any error rate; then false."""
+        tests = self.calibration.site_tests(self.strata(alpha))
+        promised = np.zeros(0, dtype=bool) if tests is None else tests.promised
+        rates = True if selector is None or selector.promised is None else selector.promised
+        return np.append(promised & rates, False)
+
+    def sites(
+        self, by: Any, x: Any, alpha: Alpha | None = None, selector: Selector | None = None
+    ) -> np.ndarray | None:
+        """The numbers of the sites `by` for the rows `x`. Any that has no promise is told so."""
+        if not len(known := self.calibration.sites):
+            if by is not None:
+                warn("the model has no sites, so none has a promise; fit it with --by (by=).")
+            return None
+        names = as_sites(by, count_rows(as_rows(x)))
+        numbers = class_numbers(known, names)
+        if len(others := np.unique(names[~self.promised_sites(alpha, selector)[numbers]])):
+            shown = (repr(name) if name else "inputs without a site" for name in others.tolist())
+            warn(
+                f"there is no promise for {listing(shown)}, since a site needs calibration rows of "
+                "its own and is named with --by (by=). They get the most careful site's thresholds."
+            )
+        return numbers
 
     @property
     def novelty_level(self) -> float | None:
@@ -102,47 +139,58 @@ class Model(Blueprint):
         return TieBreaks(self.calibration.tie_seed)
 
     def assess(
-        self, x: Any, alpha: Alpha | None = None, ties: TieBreaks | None = None
+        self,
+        x: Any,
+        alpha: Alpha | None = None,
+        ties: TieBreaks | None = None,
+        sites: np.ndarray | None = None,
     ) -> Iterator[Assessment]:
         """`x` a batch at a time, for any number of results from one scoring pass."""
         rows = self.head.accept(x, self.schema.check)
         breaks, strata = ties or self.tie_breaks(), self.strata(alpha)
+
+        places = torch.full([count_rows(rows)], -1) if sites is None else torch.from_numpy(sites)
 
         def draw(batch: Any) -> Tensor:
             return breaks.draw(breaks.hashes(batch))
 
         return (
             Assessment(
-                self.head.score(batch),
+                self._scored(batch),
                 self.calibration,
                 strata,
                 self.policy.novelty_level,
                 cache(partial(draw, batch)),
+                places[block],
             )
-            for _, batch in self.head.batches(rows, "scoring")
+            for block, batch in self.head.batches(rows, "scoring")
         )
 
-    def gather(self, x: Any, pick: Callable[[Assessment], Any], alpha: Alpha | None = None) -> Any:
+    def gather(
+        self,
+        x: Any,
+        pick: Callable[[Assessment], Any],
+        alpha: Alpha | None = None,
+        sites: np.ndarray | None = None,
+    ) -> Any:
         """What `pick` takes from each batch, for all of `x`."""
-        batches = ([pick(batch)] for batch in self.assess(x, alpha))
+        batches = ([pick(batch)] for batch in self.assess(x, alpha, None, sites))
         return self.head.output(collect(batches, count_rows(as_rows(x)))[0], x)
 
-    def risks(self, x: Any, selector: Selector) -> tuple[np.ndarray, np.ndarray]:
+    def risks(
+        self, x: Any, selector: Selector, sites: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """`Selector.risks` for all of `x`."""
-        best, risks = collect(map(selector.risks, self.assess(x)), count_rows(as_rows(x)))
+        batches = self.assess(x, sites=sites)
+        best, risks = collect(map(selector.risks, batches), count_rows(as_rows(x)))
         return to_numpy(best), to_numpy(risks)
 
     def decide(
-        self, x: Any, alpha: Alpha | None = None, budget: Budget | None = None
+        self, x: Any, alpha: Alpha | None = None, budget: Budget | None = None, by: Any = None
     ) -> Iterator[Prediction]:
         selector = self.selector(budget)
-        return settle(self.propose(x, alpha, selector), selector)
-
-    def propose(
-        self, x: Any, alpha: Alpha | None, selector: Selector | None, ties: TieBreaks | None = None
-    ) -> Iterator[Proposal]:
-        """The part of `decide` that needs no other rows, for a batch that comes in parts."""
-        return self.proposals(self.assess(x, alpha, ties), alpha, selector)
+        batches = self.assess(x, alpha, None, self.sites(by, x, alpha, selector))
+        return settle(self.proposals(batches, alpha, selector), selector)
 
     def proposals(
         self,
@@ -150,14 +198,33 @@ class Model(Blueprint):
         alpha: Alpha | None = None,
         selector: Selector | None = None,
     ) -> Iterator[Proposal]:
-        """As `propose`, for rows that are scored already. The default budget is the policy's."""
+        """The part of `decide` that needs no other rows. The default budget is the policy's."""
         thresholds, selector = self.thresholds(alpha), selector or self.selector()
-        return proposals(batches, self.classes, thresholds, selector, self.head.probabilities)
+        promised = self.promised_sites(alpha, selector)
+        made = self.classes, thresholds, selector, self.head.probabilities
+        return proposals(batches, *made, promised if len(promised) > 1 else None)
 
     def novelty_p(self, x: Any) -> np.ndarray:
         """(n,) float64."""
         _ = self.density
         return self.gather(x, lambda batch: batch.novelty_p)
+
+    def shift(self, novelty_p: np.ndarray, x: Any, sample: np.ndarray | None = None) -> Shift:
+        """The shift test, where repeats count once. `x` has the inputs with these p-values, or
+        only those at `sample`, which is their `shift_sample`.
+        """
+        if not (found := self.calibration.shift(novelty_p)).detected:
+            return found
+        if sample is None:
+            x = read_rows(as_rows(x), sample := shift_sample(len(novelty_p)))
+
+        def strange(at: np.ndarray) -> np.ndarray:
+            familiarity = self.gather(read_rows(x, at), lambda batch: batch.scored.familiarity)
+            return to_numpy(familiarity) < self.calibration.strange
+
+        return self.calibration.shift(
+            novelty_p[sample][new_in_batch(self.kin, x, len(sample), strange)]
+        )
 
     def log_density(self, x: Any) -> np.ndarray:
         """(n, n_classes) float64."""
@@ -177,10 +244,10 @@ class Model(Blueprint):
 
         Where rows are equal by chance, a new input cannot be told from an old one, so none is.
         """
-        _, given = self.density, Corpus.of(Given(self.schema.check(x), y))
+        _, given = self.density, Corpus.of(Given(self.schema.check(x), y), strangers=True)
         if self.corpus is None or (self.kin is not None and self.kin.by_chance):
             return np.zeros(len(given), dtype=bool)
-        return self.corpus.holds(given) & (given.classes(self.classes) >= 0)
+        return self.corpus.holds(given.named_like(self.classes))
 
     def class_number(self, label: Any) -> int | None:
         """The column of `label`; None for None."""
@@ -190,3 +257,10 @@ class Model(Blueprint):
         """How to show a label: ImageNet's are identifiers, and their names repeat."""
         name = self.notes.class_names.get(str(label))
         return str(label) if name is None else f"{name} ({label})"
+
+    def _scored(self, batch: Any) -> Scored:
+        scored = self.head.score(batch)
+        if self.strangers is None or scored.totals is None:
+            return scored
+        rows, log_total = self.density.space.encode(batch), Totals(*scored.totals.T).log_total
+        return replace(scored, log_odds=self.strangers.log_odds(rows, log_total))

@@ -12,6 +12,7 @@ from cautious.conformal.assessment import DECISIONS, UNKNOWN, Assessment
 from cautious.conformal.rejection import Selector, expected_errors
 
 _NOVEL = "It is unlike the data that the model learned from."
+_STRANGER = "It is like inputs that were labelled as of no class."
 _EMPTY = "No class fits it well enough."
 _UNSURE = "The best guess is not sure enough for the error budget."
 _OTHER_LABEL = "The best guess is not the one label that may be answered."
@@ -29,6 +30,13 @@ class Prediction:
     expected_errors: float | None = None  # Under `max_errors`; +∞ if none would accept the row.
     probabilities: list[float] = field(default_factory=list)  # Of each of `labels`.
     reason: str | None = None  # Why the input was not answered, in words.
+    site_promise: bool | None = None  # Whether its site has one; None if the model has no sites.
+
+    def withhold(self, reason: str = _UNSURE) -> None:
+        """Leaves it to a person."""
+        self.answer = None
+        if self.decision != "unknown":
+            self.decision, self.reason = "ambiguous", reason
 
     @classmethod
     def unreadable(cls, reason: str) -> "Prediction":
@@ -47,11 +55,16 @@ def proposals(
     thresholds: Tensor,
     selector: Selector | None,
     probabilities: Callable[[Tensor], Tensor],
+    promised: np.ndarray | None,
 ) -> Iterator[Proposal]:
-    """They are final, unless a budget is shared out over the whole batch."""
+    """They are final, unless a budget is shared out over the whole batch. promised: by site."""
     labels = classes.tolist()
     for batch in batches:
-        made = _predictions(batch, labels, thresholds, probabilities(batch.scored.evidence))
+        made = list(_predictions(batch, labels, thresholds, probabilities(batch.scored.evidence)))
+        for row, own in zip(
+            made, [] if promised is None else promised[batch.sites.numpy()].tolist(), strict=False
+        ):
+            row.site_promise = own
         if selector is None:
             yield from map(Proposal, made)
             continue
@@ -77,13 +90,13 @@ def _select(proposed: list[Proposal], selector: Selector) -> None:
     for (row, answer, _), accept, expected in zip(
         proposed, selector.accept(risks), errors, strict=True
     ):
-        row.answer, row.expected_errors = answer if accept else None, expected
+        row.answer, row.expected_errors = answer, expected
         if accept:
             row.decision, row.reason = "answer", None
-        elif row.decision != "unknown":
+        else:
             only = selector.budget.only_label
             other = only is not None and str(only) != str(answer)
-            row.decision, row.reason = "ambiguous", _OTHER_LABEL if other else _UNSURE
+            row.withhold(_OTHER_LABEL if other else _UNSURE)
 
 
 def _predictions(
@@ -101,18 +114,20 @@ def _predictions(
         batch.decisions(sets),
         batch.calibration.counted(sets).byte().argmax(1),
         batch.novel,
+        batch.foreign,
         batch.best,
         batch.confidence,
         batch.credibility,
     )
-    for size, code, only, novel, best, confidence, credibility, novelty_p in zip(
+    for size, code, only, novel, foreign, best, confidence, credibility, novelty_p in zip(
         *(column.tolist() for column in columns), novelty, strict=True
     ):
         chosen = [labels[next(ordered)] for _ in range(size)]
         answer = labels[only] if DECISIONS[code] == "answer" else None
         reason = None
         if DECISIONS[code] != "answer":
-            reason = _NOVEL if novel else _EMPTY if code == UNKNOWN else f"{size:,} labels fit it."
+            reason = _EMPTY if code == UNKNOWN else f"{size:,} labels fit it."
+            reason = _NOVEL if novel else _STRANGER if foreign else reason
         scores = confidence, credibility, novelty_p
         own = [next(chances) for _ in range(size)]
         yield Prediction(DECISIONS[code], answer, chosen, labels[best], *scores, None, own, reason)

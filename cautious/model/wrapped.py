@@ -32,7 +32,7 @@ from cautious.kin.splits import set_aside
 from cautious.model.blueprint import Blueprint, Notes
 from cautious.model.build import calibrated, density_of, head_of
 from cautious.model.columns import check_columns_fit, column_labels
-from cautious.model.corpus import Corpus, Given
+from cautious.model.corpus import Corpus, Given, check_sites
 from cautious.model.explain import Paths
 from cautious.model.model import Model
 from cautious.model.schema import Schema
@@ -57,15 +57,14 @@ def fit(
     frozen = isinstance(estimator, FrozenEstimator)
 
     def make(plan: Blueprint) -> Model:
-        queries = kin = Kin.find(
-            rows.x, rows.codes, rows.groups, plan.settings.kin, plan.schema.kind
-        )
+        queries = kin = _kin(plan, rows, rows.names)
         plan, fitting = plan.with_notes(kin=describe(kin)), rows.trains
         if holdout is not None:
             held, queries = _read_holdout(plan, estimator, kin, rows.names, holdout)
             fitting = fitting if frozen else making_room(kin, queries)
-            kept = unrelated(kin[fitting], queries)
-            corpus, queries = rows[fitting] + held[kept], queries[kept]
+            check_sites(rows.sites, holdout)
+            held, queries = _unrelated(kin[fitting], queries, held, rows.names)
+            corpus = rows[fitting] + held
         elif settings.cv:
             corpus = rows.marked(calibrates=True, pooled=True)
         elif (aside := set_aside(kin, settings.holdout_fraction)).any():
@@ -92,7 +91,7 @@ def fit(
 def around_fitted(estimator: Classifier, settings: Settings, policy: Policy, given: Given) -> Model:
     """For an estimator that has not seen these rows. A gate's density is made from them."""
     check_untrained(given.x)
-    plan, rows = _read(estimator, replace(settings, cv=None), policy, given)
+    plan, rows = _read(estimator, replace(settings, cv=None), policy, given, strangers=True)
     try:
         if isinstance(estimator, BaseEstimator) and hasattr(estimator, "fit"):
             check_is_fitted(estimator)
@@ -102,12 +101,12 @@ def around_fitted(estimator: Classifier, settings: Settings, policy: Policy, giv
         width = probabilities_of(estimator, read_rows(rows.x, slice(0, 2))).shape[1]
         estimator = Named(estimator, column_labels(settings.classes, None, rows.names, width))
     labels = np.array(estimator.classes_)
-    rows = rows.relabelled(labels[known_numbers(labels, rows.names)], np.sort(labels))
-    rows, kind = rows.marked(trains=settings.gate, calibrates=True, pooled=True), plan.schema.kind
+    known = (rows := rows.sampled_for(labels)).classes(labels) >= 0
+    rows = rows.marked(trains=known & settings.gate, calibrates=True, pooled=True)
 
     def make(plan: Blueprint) -> Model:
-        queries = Kin.find(rows.x, rows.classes(labels), rows.groups, plan.settings.kin, kind)
-        head, kin = _head(plan := plan.with_notes(kin=describe(queries)), estimator, rows, queries)
+        plan = plan.with_notes(kin=describe(queries := _kin(plan, rows[known], labels)))
+        head, kin = _head(plan, estimator, rows[known], queries)
         return _calibrated(plan, head, labels, rows, kin if settings.gate else None, queries)
 
     return announced(unless_clusters(make, plan), rows)
@@ -117,11 +116,11 @@ def around_outputs(settings: Settings, policy: Policy, given: Given) -> Model:
     """Only named groups are kin here: the outputs of different inputs are often equal."""
     check_untrained(given.x)
     schema = Schema.of(settings.estimator, x := as_columns(given.x))
-    rows = Corpus.of(given._replace(x=schema.check(x))).as_holdout()
+    rows = Corpus.of(given._replace(x=schema.check(x)), strangers=True).as_holdout()
     head = PrecomputedHead.fit(rows.x, settings.rule, settings.outputs)
     labels = column_labels(settings.classes, getattr(x, "columns", None), rows.names, head.width)
-    classes = known_numbers(labels, rows.names)[rows.codes]
-    queries = Kin.of_equal_rows(None, classes, rows.groups, settings.kin)
+    known = (rows := rows.sampled_for(labels))[rows.classes(labels) >= 0]
+    queries = Kin.of_equal_rows(None, known.classes(labels), known.groups, settings.kin)
     plan = Blueprint(replace(settings, cv=None), policy, schema, Notes())
     return _calibrated(plan, head, labels, rows, None, queries).checked()
 
@@ -129,6 +128,7 @@ def around_outputs(settings: Settings, policy: Policy, given: Given) -> Model:
 def calibrate(model: Model, settings: Settings, holdout: Given) -> Model:
     """As `ConformalClassifier.calibrate`, keeping the model's estimator."""
     head, kin = cast(WrappedHead, model.head), model.kin
+    check_sites(model.calibration.sites, holdout)
     if head.wrapped is None:
         return around_outputs(settings, model.policy, holdout)
     if kin is None or model.leaves_one_out:  # Nothing but the estimator was fitted.
@@ -137,9 +137,10 @@ def calibrate(model: Model, settings: Settings, holdout: Given) -> Model:
     _check(head.estimator, settings)
     plan = replace(model, settings=replace(settings, cv=None)).with_notes(caveat=None)
     held, queries = _read_holdout(plan, head.wrapped, kin, model.classes, holdout)
-    held, head = held[kept := unrelated(kin, queries)], replace(head, rule=settings.rule)
+    held, queries = _unrelated(kin, queries, held, model.classes)
+    head = replace(head, rule=settings.rule)
     rows = held if model.corpus is None else model.corpus.without_calibration() + held
-    return announced(_calibrated(plan, head, model.classes, rows, kin, queries[kept]), rows, kin)
+    return announced(_calibrated(plan, head, model.classes, rows, kin, queries), rows, kin)
 
 
 def _check(estimator: object, settings: Settings) -> None:
@@ -160,7 +161,7 @@ def _check(estimator: object, settings: Settings) -> None:
 
 
 def _read(
-    estimator: object, settings: Settings, policy: Policy, given: Given
+    estimator: object, settings: Settings, policy: Policy, given: Given, strangers: bool = False
 ) -> tuple[Blueprint, Corpus]:
     """The kind of data is decided here, once, for the kin, a gate and a `LinearProbe` alike."""
     _check(estimator, settings)
@@ -168,10 +169,13 @@ def _read(
     schema.check(x)
     if given.paths is not None and not settings.gate:
         warn("paths are for explain, which needs gate=True, so they are not kept.")
-    rows = Corpus.of(given._replace(x=as_rows(x)))
+    rows = Corpus.of(given._replace(x=as_rows(x)), strangers)
     if (matrix := as_matrix(x) if settings.gate else numbers_in(x)) is not None:
         normalize = estimator.normalize if isinstance(estimator, LinearProbe) else "auto"
-        schema = replace(schema, kind=decide_kind(matrix, rows.codes, normalize))
+        schema = replace(
+            schema,
+            kind=decide_kind(matrix, np.unique(rows.codes, return_inverse=True)[1], normalize),
+        )
     notes = Notes(Paths.of(given.paths if settings.gate else None))
     rows = rows.without_blanks(schema.kind if settings.gate else None)
     return Blueprint(settings, policy, schema, notes), rows
@@ -180,13 +184,26 @@ def _read(
 def _read_holdout(
     plan: Blueprint, estimator: object, kin: Kin, labels: np.ndarray, holdout: Given
 ) -> tuple[Corpus, Kin]:
+    """The kin is among those of its rows that are no strangers."""
     held = Corpus.holdout(plan, holdout, labels, kin.rows.groups)
-    compared, ours = held.x, plan.settings.gate or isinstance(estimator, LinearProbe)
+    known = held[held.classes(labels) >= 0]
+    compared, ours = known.x, plan.settings.gate or isinstance(estimator, LinearProbe)
     if kin.space is not None:
         check_width(plan.schema.estimator, as_matrix(compared), len(kin.space.centre))
         if not ours and numbers_in(compared) is None:  # The estimator may take missing values.
             compared = np.nan_to_num(as_matrix(compared), posinf=0, neginf=0)
-    return held, kin.among(compared, held.classes(labels), held.groups)
+    return held, kin.among(compared, known.classes(labels), known.groups)
+
+
+def _unrelated(kin: Kin, queries: Kin, held: Corpus, labels: np.ndarray) -> tuple[Corpus, Kin]:
+    kept = (strangers := held.classes(labels) < 0).copy()
+    kept[~strangers] = unrelated(kin, queries)
+    return held[kept], queries[kept[~strangers]]
+
+
+def _kin(plan: Blueprint, rows: Corpus, labels: np.ndarray) -> Kin:
+    sought = rows.sought(plan.settings.kin, kind := plan.schema.kind)
+    return Kin.find(rows.x, rows.classes(labels), rows.groups, sought, kind)
 
 
 def _own(estimator: Classifier) -> Classifier:
@@ -218,7 +235,9 @@ def _calibrated(
     score: Any = None,
 ) -> Model:
     """As `calibrated`, with the rows as they were given, and a check of unnamed columns."""
-    score = score or partial(head.held_scores, x=corpus[corpus.calibrates].x)
+    score = score or partial(
+        head.held_scores, x=corpus[corpus.calibrates & (corpus.classes(labels) >= 0)].x
+    )
     model = calibrated(plan, head, labels, corpus, kin, queries, lambda held: score(held).to(CPU))
     if not hasattr(head.wrapped, "classes_"):
         rows = model.calibration.rows

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, StrictInt, StrictStr, ValidationError
 
 from cautious import __version__
 from cautious._base.errors import CautiousError
+from cautious.kin.sites import as_sites
 from cautious.serve import review
 from cautious.serve.guard import Guard
 from cautious.serve.metrics import Metrics
@@ -64,11 +65,14 @@ def create_app(service: Service, token: str | None = None) -> FastAPI:
 
     @app.post("/predict", openapi_extra=_body(_IMAGE_BODY))
     async def predict(request: Request) -> Response:
-        """Decide on one image, sent as the body or in a form. `?name=` names it for a reviewer."""
+        """Decide on one image, sent as the body or in a form. `?name=` names it for a reviewer,
+        and `?by=` gives its site.
+        """
         start = time.perf_counter()
         try:
             async with admission.body(request, MAX_IMAGE_BYTES) as body:
-                upload = await upload_in(request, body)
+                site = as_sites(request.query_params.get("by"), 1).item()
+                upload = (await upload_in(request, body))._replace(site=site or None)
                 reply = await asyncio.wrap_future(service.batcher.submit(upload))
             if isinstance(reply, str):
                 detail = f"The image cannot be read: {reply}. Send its bytes, not a path or a URL."
@@ -98,7 +102,7 @@ def create_app(service: Service, token: str | None = None) -> FastAPI:
     @app.delete("/feedback/{id}")
     def undo(id: Annotated[int, Path(**_IDS)]) -> dict[str, int]:
         """Withdraw an input's label, so that it waits for a person again."""
-        if not journal.set_label(id, None, labelled=False):
+        if not service.withdraw(id):
             raise HTTPException(404, _NO_INPUT)
         return {"id": id}
 
@@ -115,7 +119,7 @@ def create_app(service: Service, token: str | None = None) -> FastAPI:
 
     @app.get("/health")
     def health() -> dict[str, Any]:
-        """The model, the drift alarm, and the audited error rate with its 95% interval."""
+        """The status with its reasons, the model, the drift alarm, the audits and each site."""
         return service.health()
 
     @app.get("/metrics")

@@ -1,5 +1,6 @@
 """The model in service, and taking up its file anew when that is replaced."""
 
+import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,10 +32,18 @@ class Deployment:
         return self.predictor.model
 
     @cached_property
+    def basis(self) -> str:
+        """It follows from the calibration, which every change to a model's rows alters."""
+        calibration, trials = self.model.calibration, self.model.calibration.trials
+        columns = calibration.rows.scores, trials.margins, trials.sites
+        names = repr([self.model.classes.tolist(), calibration.sites.tolist()]).encode()
+        return xxh3_64_hexdigest(b"".join(to_numpy(part).tobytes() for part in columns) + names)
+
+    @cached_property
     def id(self) -> str:
-        """It follows from the calibration, which every change to a model alters."""
-        scores = to_numpy(self.model.calibration.rows.scores).tobytes()
-        return xxh3_64_hexdigest(scores + repr(self.model.classes.tolist()).encode())
+        """It also follows from the policy."""
+        policy = vars(self.model.policy) | {"alpha": self.model.strata().alphas.tolist()}
+        return xxh3_64_hexdigest(f"{self.basis} {json.dumps(policy, default=float)}".encode())
 
 
 class Deployer:
@@ -77,7 +86,7 @@ class Deployer:
             encoder = Encoder(self._choice)
         new = Deployment(Predictor(model, backbone=encoder), Monitor(model), time.time())
         # The same model, saved again, must not silence its alarm.
-        return replace(new, monitor=old.monitor) if old and old.id == new.id else new
+        return replace(new, monitor=old.monitor) if old and old.basis == new.basis else new
 
     def _stamped(self) -> object:
         with suppress(OSError):

@@ -1,5 +1,6 @@
 """The service's figures for Prometheus."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
@@ -26,10 +27,18 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         health = self._service.health()
-        model, drift, audit, journal = (
-            health[key] for key in ("model", "drift", "audit", "journal")
+        keys = "model", "drift", "audit", "journal", "steering"
+        model, drift, audit, journal, steering = (
+            defaultdict(int, health.get(k) or {}) for k in keys
         )
         gauges = {
+            "healthy": ("Whether the status is ok.", health["status"] == "ok"),
+            "promise_broken": (
+                "Whether the latest audits break a promise.",
+                any(problem["status"] == "broken" for problem in health["problems"]),
+            ),
+            "unchecked_audits": ("Audits drawn since one last got a label.", audit["unchecked"]),
+            "cutoff_raised": ("Whether steering has raised the cutoff.", steering["raised"]),
             "drift_alarm": ("Whether the inputs have drifted.", drift["alarm"]),
             "drift_evidence": ("The evidence for drift.", drift["evidence"]),
             "audited_answers": ("Audited answers that have a label.", audit["answers"]),

@@ -26,6 +26,7 @@ def run(
     host: str,
     port: int,
     token: str | None,
+    steers: bool = True,
 ) -> None:
     """Until the process is told to stop. It answers the requests that it has taken first."""
     if token is None and not is_loopback(host):
@@ -40,7 +41,7 @@ def run(
     with _bound(host, port) as listener:
         deployer.start()
         with closing(Journal(folder, journal_bytes)) as journal:
-            service, stopping = Service(deployer, journal, audit), Event()
+            service, stopping = Service(deployer, journal, audit, steers), Event()
             Thread(target=_watch, args=(deployer, stopping), daemon=True).start()
             config = uvicorn.Config(
                 create_app(service, token), log_level="warning", limit_concurrency=_CONNECTIONS

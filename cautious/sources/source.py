@@ -90,7 +90,11 @@ class Source:
     def has_column(self, name: str) -> bool:
         return column_key(name) in map(column_key, self.columns)
 
-    def groups(self, name: str) -> np.ndarray:
+    def column_named(self, name: str) -> np.ndarray:
+        """As `column`, in any spelling."""
+        return self._named(name) if self.has_column(name) else np.full(len(self), "")
+
+    def groups(self, name: str, what: str = "groups") -> np.ndarray:
         """(n,) names from a table's or an .npz's column, or from "subfolders" of the classes."""
         if not self.has_column(name):
             raise CautiousError(
@@ -98,7 +102,7 @@ class Source:
                 "name a table's column, or subfolders for class/group/image."
             )
         groups = self._named(name)
-        note_case_twins(groups.tolist(), "groups")
+        note_case_twins(groups.tolist(), what)
         return groups
 
     def splits(self) -> np.ndarray:

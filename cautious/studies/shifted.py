@@ -93,13 +93,13 @@ def run_study(
         division.has_test(home),
     )
     model.fit(
-        *division.arguments(parts.train, groups)[:3],
+        *division.arguments(parts.train, division.Recipe(groups))[:3],
         holdout=None
         if parts.holdout is None
-        else division.holdout_arguments(parts.holdout, groups),
+        else division.arguments(parts.holdout, division.Recipe(), division.Recipe(groups))[:3],
         paths=parts.train.source.files(),
     )
-    model.model_ = annotated(model.model_, parts, groups)
+    model.model_ = annotated(model.model_, parts, division.Recipe(groups))
     model.save(folder / "model.safetensors", overwrite=overwrite)
     tested = {"source": data.select(division.split_for(data.inputs, TEST, VAL))}
     if away is not None:

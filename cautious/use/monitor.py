@@ -11,8 +11,8 @@ from cautious._base.errors import check_share
 from cautious._base.inputs import as_rows, count_rows, read_rows
 from cautious.conformal.calibration import Scored
 from cautious.conformal.martingale import Martingale
-from cautious.use.predictor import AnyModel, model_of
-from cautious.use.repeats import Repeats
+from cautious.kin.repeats import Repeats
+from cautious.use.predictor import AnyModel, model_of, one_or_more
 
 
 class Monitor:
@@ -28,8 +28,6 @@ class Monitor:
         self._model, self._seed, self._lock = model_of(model), seed, Lock()
         self.threshold = 1 / check_share("false_alarms", false_alarms)
         self._ranks = self._model.calibration.drift_ranks(self._model.head.density is not None)
-        known = self._ranks[-1].scores
-        self._strange = (known[0] - (known.median() - known[0]) / 2).item()
         self.reset()
 
     def reset(self) -> None:
@@ -59,9 +57,7 @@ class Monitor:
     def update(self, features: Any) -> bool:
         """Takes the next inputs' features, (n, n_features) or one row, and returns `alarm`."""
         model = self._model
-        if getattr(features, "ndim", 0) == 1 and features.dtype != object:
-            features = features[:, None] if model.schema.width == 1 else features[None]
-        start = 0
+        features, start = one_or_more(model, features), 0
         for batch in model.assess(features) if count_rows(as_rows(features)) else ():
             block = slice(start, start := start + len(batch.scored.evidence))
             self.observe(batch.scored, read_rows(as_rows(features), block))
@@ -76,7 +72,8 @@ class Monitor:
                 assert value is not None
                 draws = torch.from_numpy(self._rng.random(len(value))).to(value.device)
                 p.append(to_numpy(ranks.p_values(value[:, None], draws)))
-            new = self._repeats.new(rows, to_numpy(values[-1]) < self._strange)
+            strange = to_numpy(values[-1]) < self._model.calibration.strange
+            new = self._repeats.new(rows, strange & (scored.familiarity is not None))
             for row in np.hstack(p)[new]:
                 self._bets.step(row)
                 self._alarm |= self._bets.value >= self.threshold

@@ -17,6 +17,7 @@ from cautious.estimators.base import SetClassifier
 from cautious.estimators.loading import load
 from cautious.features import extraction
 from cautious.features.encoder import BackboneChoice, Encoder
+from cautious.kin.sites import as_sites
 from cautious.model.model import Model
 from cautious.model.prediction import Prediction
 from cautious.sources.source import Location, objects
@@ -32,6 +33,13 @@ def model_of(model: AnyModel, device: str = "auto") -> Model:
     if isinstance(model, str | os.PathLike):
         model = load(model, device)
     return model if isinstance(model, Model) else model.snapshot()
+
+
+def one_or_more(model: Model, features: Any) -> Any:
+    """Rows, of which one may come alone."""
+    if getattr(features, "ndim", 0) == 1 and features.dtype != object:
+        return features[:, None] if model.schema.width == 1 else features[None]
+    return features
 
 
 class Predictor:
@@ -69,33 +77,39 @@ class Predictor:
             backbone = Encoder(BackboneChoice(backbone, weights, None, precision, device, spec))
         self.encoder = backbone
         # A first image shows that the two fit together, and spares a caller the wait for it.
-        self(Image.new("RGB", (8, 8)))
+        (row,) = self._rows([Image.new("RGB", (8, 8))])
+        list(self.model.proposals(self.model.assess(np.asarray(row)[None])))
 
     @overload
-    def __call__(self, images: list[Picture] | tuple[Picture, ...]) -> list[Prediction]: ...
+    def __call__(
+        self, images: list[Picture] | tuple[Picture, ...], by: Any = None
+    ) -> list[Prediction]: ...
 
     @overload
-    def __call__(self, images: Picture) -> Prediction: ...
+    def __call__(self, images: Picture, by: Any = None) -> Prediction: ...
 
-    def __call__(self, images: Any) -> Any:
+    def __call__(self, images: Any, by: Any = None) -> Any:
         """A `Prediction` for a path, a file's bytes, a PIL image or an array; a list for a list.
 
         An array is (height, width) or has its channels last or first, as uint8 or as floats from 0
         to 1. One image that cannot be read is an error. In a list it is decided "unreadable".
+        `by` is the site, or one for each image.
         """
         if isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4:
-            return self.decide(self._rows(images))
-        (prediction,) = self.decide(self._rows([images]))
+            return self.decide(self._rows(images), by)
+        (prediction,) = self.decide(self._rows([images]), by)
         if prediction.decision == "unreadable":
             name = os.fspath(images) if isinstance(images, str | os.PathLike) else "the image"
             raise CautiousError(f"{name} cannot be read: {prediction.reason}.")
         return prediction
 
     @torch.inference_mode()
-    def decide(self, rows: list[extraction.Row]) -> list[Prediction]:
+    def decide(self, rows: list[extraction.Row], by: Any = None) -> list[Prediction]:
         """For images' features, or the reasons why they cannot be read."""
         readable = [row for row in rows if not isinstance(row, str)]
-        made = self.model.decide(np.stack(readable)) if readable else iter(())
+        if by is not None:
+            by = as_sites(by, len(rows))[[not isinstance(row, str) for row in rows]]
+        made = self.model.decide(np.stack(readable), by=by) if readable else iter(())
         return [Prediction.unreadable(row) if isinstance(row, str) else next(made) for row in rows]
 
     def _rows(self, images: Any) -> list[extraction.Row]:

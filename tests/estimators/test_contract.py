@@ -128,8 +128,10 @@ def test_bad_arguments(model):
         model.predict_set(NEW[:, 1:])
     with pytest.raises(CautiousError, match="one for each row"):
         clone(model).fit(X, Y[1:])
+    with pytest.raises(CautiousError, match="correct the label"):
+        model.calibrate(X, np.where(Y == "b", "B", Y))
     with pytest.raises(CautiousError, match="no class 'z'"):
-        model.calibrate(X, np.where(Y == "b", "z", Y))
+        model.calibrate(X, np.full(len(X), "z"))
     with pytest.raises(NotFittedError):
         clone(model).predict_set(NEW)
 

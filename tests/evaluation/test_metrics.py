@@ -82,7 +82,9 @@ def test_answers_to_other_classes_are_errors(cli, tmp_path):
     figures = evaluate(model, X, Y, budget=Budget(max_error_rate=0.1))
     labels, accepted = model.predict_with_reject(X, max_error_rate=0.1)
     assert figures["budget"]["errors"] == (labels != Y)[accepted].sum()
+    assert figures["answers"] == figures["budget"]["answered"] == accepted.sum()
     assert accepted[~known].any()
+    figures = evaluate(model, X, Y)
     answers = np.array([row.answer for row in model.decide(X)])
     given = np.not_equal(answers, None)
     assert (figures["answers"], figures["wrong_answers"]) == (

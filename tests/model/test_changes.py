@@ -12,6 +12,7 @@ from cautious.model import build
 from cautious.model.changes import update
 from cautious.model.corpus import Given
 from cautious.use.journal import Entry, Journal
+from cautious.use.pilot import Ticket
 from tests.support import Blobs, check_outcomes, outcome, unit
 
 QUIET = pytest.mark.filterwarnings("ignore::cautious.CautiousWarning")
@@ -55,7 +56,9 @@ class Ledger:
         role = ("calibrates" if self.aside else "both") if sample else "trains"
         counts = np.add(self.present(5), [5 * (label in self.banned) for label in range(5)])
         x, y, names = self.draw(counts, role)
-        self.rows = {name: row for name, row in self.rows.items() if row[1] not in self.banned}
+        for name in (name for name in names if self.rows[name][1] in self.banned):
+            row = self.rows.pop(name)
+            self.rows |= {name: (*row[:2], "calibrates")} if sample else {}  # A stranger.
         for _ in range(self.rng.integers(1, 3)):
             self.model.update(x, y, random_sample=sample, paths=names)
         self.updated = names
@@ -71,6 +74,7 @@ class Ledger:
     def add(self):
         if self.removed:
             self.banned -= {label := self.removed.pop()}
+            self.rows = {name: row for name, row in self.rows.items() if row[1] != label}
             counts = 19 * (np.arange(5) == label)
             x, _, names = self.draw(counts, "trains" if self.aside else "both")
             holdout = self.draw(counts, "calibrates")[0] if self.aside else None
@@ -97,9 +101,9 @@ class Ledger:
         assert gaps.min(1).max() < 0.02
         assert corpus.labels.tolist() == np.array(labels)[found].tolist()
         assert corpus.trains.tolist() == (np.array(roles)[found] != "calibrates").tolist()
-        assert (
-            sorted(found[model.held.places]) == np.flatnonzero(np.array(roles) != "trains").tolist()
-        )
+        tried, strangers = np.array(roles) != "trains", np.isin(labels, list(self.banned))
+        assert sorted(found[model.held.places]) == np.flatnonzero(tried & ~strangers).tolist()
+        assert model.calibration.trials.strangers.sum() == strangers.sum()
         paths = [model.notes.paths[row] for row in corpus.ids[corpus.trains]]
         assert paths == np.array(names)[found[corpus.trains]].tolist()
         assert set(self.model.classes_) == set(range(5)) - self.removed
@@ -143,7 +147,7 @@ def test_the_shortcut_equals_the_plain_way(conformity, holdout, columns, device,
             return other.add_class(label, x[y == label], groups[y == label], holdout=more)
 
         monkeypatch.setattr(
-            build, "calibrated", lambda *given, old, mend: calibrated(*given, old=old)
+            build, "calibrated", lambda *given, mend, **rest: calibrated(*given, **rest)
         )
         plain = change().model_
         monkeypatch.setattr(build, "calibrated", calibrated)
@@ -175,7 +179,7 @@ def test_a_removed_class_stays_out_until_it_is_added(tmp_path):
     blobs = Blobs(classes=3, columns=5)
     CautiousClassifier().fit(*blobs.draw(20)).remove_class(1).save(tmp_path / "model")
     model, (x, y) = load(tmp_path / "model"), blobs.draw(30)
-    with pytest.warns(CautiousWarning, match="rows of 1 were passed over.*add_class"):
+    with pytest.warns(CautiousWarning, match="rows of 1 teach nothing.*add_class"):
         model.update(x, y, random_sample=True)
     assert (model.calibrate(*blobs.draw(9)).classes_.tolist(), model.left_out_classes_) == (
         [0, 2],
@@ -200,7 +204,10 @@ def test_a_small_class_waits_until_it_is_large_enough(sample, tmp_path):
 
 def journal_of(folder, model, features, audited=False):
     journal = Journal(folder)
-    entries = [Entry(None, {"answer": None}, row, audited, b"image") for row in features]
+    entries = [
+        Entry(None, {"answer": None}, row, Ticket(0.05, audited, audited), b"image")
+        for row in features
+    ]
     return journal, journal.record("model", model.backbone_, entries)
 
 

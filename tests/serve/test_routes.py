@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 from scipy.stats import binomtest
 
-from cautious import Predictor, load
+from cautious import Predictor, extract, load
 from cautious.features.encoder import BackboneChoice
 from cautious.jobs.policy import PolicyChanges
 from cautious.use.journal import Journal
@@ -97,7 +97,7 @@ def test_the_audit_measures_the_error_rate_and_looks_like_any_review(served):
     with served(audit=1.0) as (client, service):
         replies = [client.post("/predict", content=png("red", n)).json() for n in range(12)]
         answers = [reply["id"] for reply in replies if reply["answer"] == "red"]
-        service.audit = 0.0
+        service.pilot.audit = 0.0
         others = [client.post("/predict", content=png(c, 99)).json() for c in ("red", (0, 0, 0))]
         shown = [
             client.get(f"/review?id={at}").json()["item"] for at in (answers[0], others[1]["id"])
@@ -220,3 +220,38 @@ def test_what_stops_it_from_starting(cli, model_path, tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         cli("serve", model_path, "--port", taken.getsockname()[1], fails="another --port")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_status_follows_a_refused_model_and_a_failing_journal(served):
+    with served() as (client, service):
+        assert client.get("/health").json()["status"] == "ok"
+        service.deployer.path.write_bytes(b"no model")
+        service.deployer.refresh()
+        assert client.get("/health").json()["status"] == "refused"
+        service.journal.close()
+        assert client.post("/predict", content=png("red", 0)).json()["id"] is None
+        problems = client.get("/health").json()["problems"]
+        assert [problem["status"] for problem in problems] == ["failing", "refused"]
+
+
+def test_the_id_follows_the_policy_and_each_site_is_shown(served, photos, tiny):
+    with served(audit=1.0) as (client, service):
+        path, ids = service.deployer.path, {client.get("/health").json()["model"]["id"]}
+        data = extract(photos / "train", **tiny)
+        model = load(path).fit(data.features, data.labels, by=["north", "south"] * 60)
+        for change in ({}, {"alpha": 0.2}, {"max_error_rate": 0.1}):
+            model.set_params(**change).save(path)
+            service.deployer.refresh()
+            ids.add(client.get("/health").json()["model"]["id"])
+        assert len(ids) == 4
+        for site in ("north", "east"):
+            reply = client.post("/predict", content=png("red", 0), params={"by": site}).json()
+            assert reply["site_promise"] == (site == "north")
+            client.post("/feedback", json={"id": reply["id"], "label": "red"})
+        sites = client.get("/health").json()["sites"]
+        assert {name: site["promise"] for name, site in sites.items()} == {
+            "east": False,
+            "north": True,
+            "south": True,
+        }
+        assert sites["north"]["recent"]["coverage"]["audits"] == 1

@@ -96,7 +96,7 @@ def test_from_a_request_through_review_and_update_to_another_answer(
             act("Enter", "#matches button", number + 1)
         assert page.evaluate("window.ran") is None
 
-        assert "learned from 16 new inputs" in cli("update", path, tmp_path / "m.journal").out
+        assert "learned from 17 new inputs" in cli("update", path, tmp_path / "m.journal").out
         assert "nothing new" in cli("update", path, tmp_path / "m.journal").out
         assert load(path).model_.density.counts.tolist() == [15, 40, 40, 41]
         for _ in range(100):

@@ -8,12 +8,15 @@ import pytest
 from cautious import CautiousError, load
 from cautious.use import journal as journals
 from cautious.use.journal import Entry, Journal
+from cautious.use.pilot import Ticket
 from tests.conftest import ROOT
 
 
 def entry(number, waits):
     image = np.random.default_rng(number).bytes(20_000) if waits else None
-    return Entry(None, {"answer": None}, np.full(2048, number, np.float16), False, image)
+    return Entry(
+        None, {"answer": None}, np.full(2048, number, np.float16), Ticket(0, False, False), image
+    )
 
 
 def test_a_full_journal_keeps_its_size_its_labels_and_its_oldest_cases(model_path, tmp_path):

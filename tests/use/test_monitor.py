@@ -92,3 +92,27 @@ def test_other_shoots_raise_it_soon(features):
         assert not monitor.update(x[clean])
         delays.append(delay(monitor, rng.permutation(shifted)))
     assert np.median(delays) <= 100
+
+
+@pytest.mark.parametrize("width", [0.25, 0.0])
+@pytest.mark.filterwarnings("ignore::cautious.CautiousWarning")
+def test_a_narrow_or_blank_class_raises_no_alarm(width):
+    for seed in range(8):
+        blobs = Blobs(seed)
+
+        def draw(count, blobs=blobs):
+            x, y = blobs.draw(count)
+            x[y == 0] = blobs.centres[0] + width * (x[y == 0] - blobs.centres[0])
+            return x, y
+
+        monitor = Monitor(CautiousClassifier().fit(*draw(100)), seed=seed)
+        assert not monitor.update(blobs.rng.permutation(draw(400)[0]))
+
+
+@pytest.mark.parametrize("jitter", [0, 0.03])
+def test_the_shift_test_counts_repeats_once(jitter):
+    blobs = Blobs()
+    model = CautiousClassifier().fit(*blobs.draw(200))
+    batches = (blobs.frames(*blobs.draw(10), 10, jitter)[0] for _ in range(60))
+    assert sum(model.check_shift(x).detected for x in batches) <= 2
+    assert model.check_shift(blobs.outliers(40).repeat(10, 0)).detected

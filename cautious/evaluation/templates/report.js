@@ -53,8 +53,7 @@ function verdict(judged, promise, result) {
   const advice = {
     kept: "",
     open: `Chance alone could explain a gap. Test on about ${count(judged.enough)} labelled ${noun}s to be sure.`,
-    broken: (state.n_other && judged === state.budget ? "Add the classes that the model lacks, and then c" : "C")
-      + `alibrate it on labelled ${noun}s like these, with cautious calibrate MODEL --holdout DATA.`
+    broken: `Calibrate it on a random sample of labelled ${noun}s like these, with cautious calibrate MODEL --holdout DATA.`
       + (state.shifted ? "" : " Check the labels too, with cautious inspect."),
   }[judged.verdict];
   return make("p", { className: `notice ${tone}` }, make("b", {}, title), `${promise} ${result} ${advice}`);

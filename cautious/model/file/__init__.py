@@ -13,6 +13,7 @@ from cautious._base.devices import CPU, scoring_device
 from cautious._base.files import check_replaceable
 from cautious._base.tensor_file import Contents, Tensors, expect, named, table, within
 from cautious.conformal.calibration import Calibration, RowScores, Units
+from cautious.conformal.trials import Trials
 from cautious.density.data_kind import DataKind
 from cautious.features.spec import BackboneSpec
 from cautious.heads.kinds import unpack_head
@@ -25,7 +26,7 @@ from cautious.model.model import Model
 from cautious.model.schema import Schema
 from cautious.model.settings import Policy, Settings
 
-VERSION = 4
+VERSION = 5
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,9 @@ def save(
     if isinstance(model.policy.alpha, Mapping):  # As pairs, because JSON's keys are always text.
         policy["alpha"] = [[plain(key), float(value)] for key, value in model.policy.alpha.items()]
     tensors = named("calibration", calibration.rows) | named("units", calibration.units)
+    tensors |= named("trials", calibration.trials)
     tensors |= {"paths": model.notes.paths.text, "minor": torch.from_numpy(calibration.minor)}
-    contents = {
+    contents: Contents = {
         "subclass": subclass and asdict(subclass),
         "settings": _plain_fields(model.settings, "device", "classes"),
         "policy": policy,
@@ -66,13 +68,15 @@ def save(
         "columns": schema.columns,
         "backbone": schema.backbone and asdict(schema.backbone),
         "kind": schema.kind and _plain_fields(schema.kind, "lengths"),
+        "sites": calibration.sites.tolist(),
         "grouped": calibration.grouped,
         "tie_seed": calibration.tie_seed,
         head.key: head.pack(tensors),
         "density": head.density and pack_density(head.density, tensors),
         "kin": model.kin and pack_kin(model.kin, tensors),
-        "labels": model.corpus and model.held and pack_corpus(model.corpus, model.held, tensors),
     }
+    if model.corpus is not None and model.held is not None:
+        contents |= pack_corpus(model.corpus, model.held, tensors)
     tensor_file.write(path, "model", VERSION, contents, tensors)
 
 
@@ -90,6 +94,8 @@ def load(path: Path, device: str = "auto") -> tuple[Model, Subclass | None]:
         numbers = torch.cat([rows.classes, rows.best])
         sound = len(rows) == len(units) and units.pooled.any() and within(numbers, len(labels))
         expect(sound and ((copies >= 0) & copies.isfinite()).all(), "its calibration is off")
+        old.add_trials(contents, tensors, rows, units)
+        trials, sites = _unpack_trials(contents, tensors, int(units.pooled.sum()))
         if contents.get("kin") is not None:
             kin = unpack_kin(contents["kin"], tensors, settings.kin, len(labels), place)
         if contents.get("density") is not None:
@@ -102,10 +108,12 @@ def load(path: Path, device: str = "auto") -> tuple[Model, Subclass | None]:
         expect(rows.totals.shape[1] == head.n_totals, "its calibration is off")
         ties, grouped = int(contents["tie_seed"]), bool(contents["grouped"])
         rows = rows.to(CPU if settings.wraps else place)
-        calibration = Calibration(rows, units, labels, ties, grouped, minor)
+        calibration = Calibration(rows, units, labels, ties, grouped, minor, trials, sites)
+        strangers = None if corpus is None or density is None else corpus.strangers(density)
         own = contents["subclass"]
         subclass = Subclass(str(own["name"]), dict(own["settings"])) if own else None
-    return Model(settings, policy, schema, notes, head, calibration, kin, corpus, held), subclass
+    blueprint = settings, policy, schema, notes
+    return Model(*blueprint, head, calibration, strangers, kin, corpus, held), subclass
 
 
 def plain(value: Any) -> Any:
@@ -115,6 +123,16 @@ def plain(value: Any) -> Any:
 
 def _plain_fields(record: Any, *left_out: str) -> dict[str, Any]:
     return {name: plain(value) for name, value in vars(record).items() if name not in left_out}
+
+
+def _unpack_trials(contents: Contents, tensors: Tensors, pool: int) -> tuple[Trials, np.ndarray]:
+    """And their sites. The first are the `pool`'s rows."""
+    trials, sites = table(Trials, "trials", tensors), np.array(contents["sites"], dtype=str)
+    sound = sites.ndim == 1 and within(trials.sites + 1, len(sites) + 1)
+    sound &= within(trials.best, len(contents["classes"])) and len(trials) >= pool
+    sound &= bool(((trials.weights > 0) & (trials.weights <= 1)).all())
+    expect(sound and trials.strangers.equal(torch.arange(len(trials)) >= pool), "a trial is off")
+    return trials, sites
 
 
 def _unpack_blueprint(

@@ -1,7 +1,6 @@
 """The parts of the model file that say which rows it holds, and which belong together."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +16,7 @@ from cautious.kin.sketches import Sketches, Traits, Whitening
 from cautious.model.corpus import Corpus
 from cautious.model.file.density import pack_space, unpack_rows, unpack_space
 
-_NUMBERS, _ROLES = ("codes", "groups", "ids"), ("trains", "calibrates", "pooled", "stray")
+_NUMBERS, _ROLES = ("codes", "groups", "ids", "eras"), ("trains", "calibrates", "pooled", "stray")
 
 
 def pack_kin(kin: Kin, tensors: Tensors) -> Contents:
@@ -62,16 +61,17 @@ def unpack_kin(
     return replace(kin, whitening=whitening, copy_limits=limits[0], kin_limits=limits[1])
 
 
-def pack_corpus(corpus: Corpus, held: CalibrationRows, tensors: Tensors) -> list[Any]:
-    """Its labels. The density has its first rows."""
+def pack_corpus(corpus: Corpus, held: CalibrationRows, tensors: Tensors) -> Contents:
+    """The density has its first rows."""
     arrays = {f"corpus.{name}": getattr(corpus, name) for name in _NUMBERS + _ROLES}
+    sites, arrays["corpus.sites"] = np.unique(corpus.sites, return_inverse=True)
     arrays["held.positions"] = held.places
     if (without := held.without) is not None:
         arrays |= {"without.groups": without.groups, "without.row_groups": without.row_groups}
         arrays |= {"without.starts": without.pairs.indptr, "without.rows": without.pairs.indices}
     tensors |= {name: torch.from_numpy(values) for name, values in arrays.items()}
     tensors |= named("holdout", rest) if len(rest := corpus.stack.blocks[1]) else {}
-    return corpus.names.tolist()
+    return {"labels": corpus.names.tolist(), "row_sites": sites.tolist()}
 
 
 def unpack_corpus(
@@ -86,8 +86,12 @@ def unpack_corpus(
     )
     columns = {name: tensors[f"corpus.{name}"].long().numpy() for name in _NUMBERS}
     columns |= {name: tensors[f"corpus.{name}"].bool().numpy() for name in _ROLES}
+    expect(within(tensors["corpus.sites"], len(contents["row_sites"])), "its rows are off")
+    columns["sites"] = np.array(contents["row_sites"], dtype=str)[tensors["corpus.sites"].numpy()]
     sound = all(values.shape == everyone.shape for values in columns.values())
-    sound &= np.array_equal(names, np.unique(names)) and within(tensors["corpus.codes"], len(names))
+    sound &= np.array_equal(names, np.unique(names)) and within(
+        tensors["corpus.codes"] + 1, len(names) + 1
+    )
     expect(
         sound and places.shape == classes.shape and within(places, len(stack)), "its rows are off"
     )

@@ -4,7 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cautious._base.tensor_file import Contents, Tensors, expect, within
+from cautious._base.tensor_file import Contents, Tensors, expect, named, within
+from cautious.conformal.calibration import RowScores, Units, margins
+from cautious.conformal.trials import Trials
 from cautious.density.kde import KernelDensity
 from cautious.density.rows import Decoded
 from cautious.kin.kin import Kin
@@ -18,6 +20,19 @@ def migrate(contents: Contents, tensors: Tensors) -> None:
         _from_2(contents, tensors)
     if "minor" not in tensors:
         _from_3(contents, tensors)
+    if "row_sites" not in contents and "corpus.ids" in tensors:
+        contents["row_sites"] = [""]
+        tensors["corpus.sites"] = tensors["corpus.eras"] = torch.zeros_like(tensors["corpus.ids"])
+
+
+def add_trials(contents: Contents, tensors: Tensors, rows: RowScores, units: Units) -> None:
+    """Up to version 4 there were no strangers, sites or eras, so the trials were the pool."""
+    if "sites" in contents:
+        return
+    pool, contents["sites"] = rows[units.pooled], []
+    wrong, zeros = pool.best != pool.classes, torch.zeros_like(pool.best)
+    rest = zeros.bool(), pool.familiarity, units.pool_weights(), zeros - 1, zeros
+    tensors |= named("trials", Trials(pool.best, margins(pool.top, pool.second), wrong, *rest))
 
 
 def with_copies(contents: Contents, kin: Kin, density: KernelDensity) -> Kin:
