@@ -16,6 +16,7 @@ NAMES = (
     "latency",
     "service",
     "deployment",
+    "traffic",
     "inspection",
     "scaling",
     "imagenet",

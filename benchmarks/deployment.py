@@ -47,6 +47,8 @@ def drift(folder):
         clean, own = np.split(rng.permutation(len(shelves)), [1000])
         monitor = Monitor(CautiousClassifier().fit(shelves[own], products[own]))
         moved.append(delay(monitor, shelves[clean], rng.permutation(shifted)))
+    batches = [rng.permutation(test[0])[:50].repeat(10, 0) for rng in rngs]
+    fired = sum(model.check_shift(batch).detected for batch in batches)
     monitor, costs = Monitor(model), []
     for _ in range(10):
         pairs = x[rngs[0].integers(len(x), size=(2, 5000))].mean(0)
@@ -54,6 +56,7 @@ def drift(folder):
     return {
         "clean streams that alarm, 6,400 training rows": f"{sum(large)} of {len(large)}",
         "clean streams that alarm, small models": f"{sum(small)} of {len(small)}",
+        "clean batches of 50 × 10 repeats that seem shifted": f"{fired} of {STREAMS}",
         "median delay, 20% paintings": f"{np.median(mixed):.0f}",
         "median delay, `grocery` to `grocery_shifted`": f"{np.median(moved):.0f}",
         "µs an input, after 5,000; after 45,000": f"{costs[1]:.0f}; {costs[-1]:.0f}",
@@ -79,15 +82,16 @@ def at_an_error_rate():
         trains = np.char.find(file["paths"], "/train/") >= 0
         flowers = [(file["features"][side], file["labels"][side]) for side in (trains, ~trains)]
     cifar = features("dinov2/cifar80_train"), features("dinov2/cifar80_test")
-    paintings, rows = features("dinov2/paintings")[0], []
+    outliers, rows = [features(f"dinov2/{name}")[0] for name in ("paintings", "cifar80_unseen")], []
     for name, (train, (x, y)) in {"flowers": flowers, "cifar80": cifar}.items():
         model = CautiousClassifier().fit(*train)
         for rate in (0.02, 0.05):
             labels, accepted = model.predict_with_reject(x, max_error_rate=rate)
-            strays = model.predict_with_reject(paintings, max_error_rate=rate)[1]
-            shares = accepted, (labels != y)[accepted], strays, labels != y
+            others = (model.predict_with_reject(one, max_error_rate=rate)[1] for one in outliers)
+            shares = accepted, (labels != y)[accepted], labels != y, *others
             rows.append([f"{name}, {rate:.0%}", *(f"{share.mean():.1%}" for share in shares)])
-    header = ["answered", "wrong among those", "paintings answered", "wrong if all were answered"]
+    header = ["answered", "wrong among those", "wrong if all were answered"]
+    header += ["paintings answered", "`cifar80_unseen` answered"]
     return markdown_table(["at an error rate of", *header], rows)
 
 

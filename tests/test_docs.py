@@ -10,6 +10,7 @@ import pytest
 from cautious.features import encoder, weights
 from tests.conftest import ROOT
 from tests.running import serving
+from tests.support import write_photos
 
 USUAL = "http://127.0.0.1:8000"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,6 +28,7 @@ def test_examples(page, photos, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(encoder, "_usual_size", lambda _: 56)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(shutil.copytree(photos, tmp_path / "photos") / "test" / "red", "photos/new")
+    write_photos(tmp_path / "photos" / "strangers", 8, colours={"grey": (90, 90, 90)})
     names, address = {}, USUAL
     with ExitStack() as servers:
         for language, code in examples(page):

@@ -31,7 +31,9 @@ def test_the_current_versions_have_saved_files():
     sorted(SAVED.glob("*/*.safetensors")),
     ids=lambda path: f"{path.parent.name}-{path.stem}",
 )
-@pytest.mark.filterwarnings("ignore:.*(guaranteed only to|promise of its own)")
+@pytest.mark.filterwarnings(
+    "ignore:.*(guaranteed only to|promise of its own|no promise for inputs)"
+)
 def test_saved_models_and_stores_give_their_recorded_answers(path):
     if path.stem == "truncated":
         pytest.importorskip("faiss")
@@ -129,15 +131,18 @@ def mutations(contents, tensors):
         *(f"v{version}/{name}" for version in (1, 2) for name in ("kde", "truncated", "probe")),
         "v3/kde",
         "v4/strays",
+        "v5/sites",
     ],
 )
 @pytest.mark.filterwarnings("ignore")
 def test_inconsistent_files_with_a_valid_checksum_never_crash(name, tmp_path):
     shutil.copytree(SAVED, tmp_path, dirs_exist_ok=True)
     kind, path = "feature index" if "store" in name else "model", tmp_path / f"{name}.safetensors"
-    with tensor_file.reading(SAVED / f"{name}.safetensors", kind, 4, "") as original:
+    with tensor_file.reading(
+        SAVED / f"{name}.safetensors", kind, model_file.VERSION, ""
+    ) as original:
         cases = list(mutations(*original))
-    x = np.asarray(read_features(V1 / "store").features)
+    x = np.asarray(read_features(V1 / "store").features)[:, : 8 if "sites" in name else None]
     for contents, tensors in cases:
         tensor_file.write(path, kind, int(name[1]), contents, tensors)
         with suppress(CautiousError):
@@ -196,7 +201,7 @@ def test_labels_keep_their_type(labels, tmp_path):
     np.testing.assert_array_equal(loaded.predict_set(x), model.predict_set(x))
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", range(1, model_file.VERSION + 1))
 @pytest.mark.parametrize("name", ["kde", "grouped"])
 @pytest.mark.filterwarnings("ignore::cautious.CautiousWarning")
 def test_a_model_of_any_version_keeps_its_rows_through_every_change(version, name, tmp_path):

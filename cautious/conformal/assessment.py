@@ -78,7 +78,7 @@ class Assessment:
         """(n,) bool."""
         if self.novelty_p is None:
             return torch.zeros_like(self.best, dtype=torch.bool)
-        return self.calibration.is_novel(self.novelty_p, self.novelty_level)
+        return self.calibration.is_novel(self.novelty_p, self.novelty_level, self.sites)
 
     @cached_property
     def foreign(self) -> Tensor:

@@ -132,9 +132,20 @@ class Calibration:
         """(n,) float64: the rank of each familiarity among the pool's."""
         return self._novelty.p_values(familiarity[:, None])[:, 0]
 
-    def is_novel(self, novelty_p: Tensor, level: float) -> Tensor:
+    def is_novel(self, novelty_p: Tensor, level: float, sites: Tensor) -> Tensor:
         """(n,) bool. A row below all calibration rows but strays is novel, however few they are."""
-        return novelty_p <= max(level, self._lowest_p)
+        return novelty_p <= self.novelty_levels(level)[sites].to(novelty_p)
+
+    def novelty_levels(self, level: float) -> Tensor:
+        """(n_sites + 1,) float64; the last is for all others. It is lower at a site of which more
+        than this share would be novel.
+        """
+        if level not in self._levels:
+            own = self._novelty_by_site.thresholds(np.full(len(self.sites) + 1, level)).roll(-1)
+            own = own.nextafter(own - 1).nan_to_num(neginf=level).clamp(max=level)
+            own[-1] = level
+            self._levels[level] = own.clamp(min=self._lowest_p)
+        return self._levels[level]
 
     def answerable(self, best: Tensor, only: int | None) -> Tensor:
         """(n,) bool: the best guesses that a budget for `only` one class, or for any, may give."""
@@ -181,7 +192,7 @@ class Calibration:
         """(n,) bool: those that a budget could answer."""
         eligible = self.answerable(rows.best, only) & (rows.margins > -math.inf)
         if novelty_level is not None:
-            eligible &= ~self.is_novel(self.novelty_p(rows.familiarity), novelty_level)
+            eligible &= ~self.is_novel(self.novelty_p(rows.familiarity), novelty_level, rows.sites)
         return eligible
 
     @cached_property
@@ -240,6 +251,16 @@ class Calibration:
     @cached_property
     def _novelty(self) -> Ranks:
         return Ranks(self._pool.familiarity, self._pool_weights)
+
+    @cached_property
+    def _novelty_by_site(self) -> Ranks:
+        pool = self.trials[: len(self._pool)]
+        p = self.novelty_p(pool.familiarity)
+        return Ranks(p, pool.weights, pool.sites + 1, len(self.sites) + 1)
+
+    @cached_property
+    def _levels(self) -> dict[float, Tensor]:
+        return {}
 
     @cached_property
     def _lowest_p(self) -> float:

@@ -100,6 +100,15 @@ def test_a_tiny_site_has_no_promise_and_costs_no_other_site_its_answers():
     assert all(model.remove_class(0).sites_.values())
 
 
+def test_an_unfamiliar_site_is_not_called_novel_for_being_itself():
+    (x, y, by), (new, _, at) = at_sites(blobs := Blobs(), 200), at_sites(blobs, 200)
+    model = CautiousClassifier().fit(x, y, by=by)
+    assert (model.novelty_p(new[at == "hard"]) <= 0.05).mean() > 0.12
+    reasons = [row.reason or "" for row in model.decide(new[at == "hard"], by="hard")]
+    assert np.mean(["unlike the data" in reason for reason in reasons]) < 0.08
+    assert {row.decision for row in model.decide(blobs.outliers(50), by="hard")} == {"unknown"}
+
+
 def test_sites_are_read_as_users_have_them():
     x, y = Blobs().draw(60)
     model = CautiousClassifier().fit(x, y, by=np.arange(240) % 2 * 1.0)

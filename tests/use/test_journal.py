@@ -1,6 +1,7 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from random import Random
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from cautious import CautiousError, load
 from cautious.use import journal as journals
 from cautious.use.journal import Entry, Journal
-from cautious.use.pilot import Ticket
+from cautious.use.pilot import Pilot, Ticket
 from tests.conftest import ROOT
 
 
@@ -35,18 +36,18 @@ def test_a_full_journal_keeps_its_size_its_labels_and_its_oldest_cases(model_pat
         assert journal.counts()["full"]
 
 
-def test_a_saved_journal_opens(tmp_path):
-    folder = shutil.copytree(
-        ROOT / "tests" / "saved" / f"v{journals.VERSION}" / "journal", tmp_path / "j"
-    )
+@pytest.mark.parametrize("version", range(1, journals.VERSION + 1))
+def test_a_saved_journal_opens_whole_and_goes_on(version, model_path, tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "saved" / f"v{version}" / "journal", tmp_path / "j")
     with closing(Journal(folder)) as journal:
         holding, withdrawn, _ = journal.labels(None)
-        assert (holding.labels.tolist(), holding.audited.tolist()) == (
-            ["cat", "été"],
-            [True, False],
-        )
-        assert (withdrawn.labels.tolist(), holding.features.shape) == (["dog"], (2, 64))
-        assert (journal.waiting().name, journal.audit()) == ("3.png", (1, 0))
+        rows = list(zip(holding.labels, holding.sampled, holding.sites, strict=True))
+        assert rows == [("cat", True, ""), ("été", False, ""), (None, True, "north")][: version + 1]
+        assert (withdrawn.labels.tolist(), holding.features.shape[1]) == (["dog"], 64)
+        assert (journal.waiting().name, journal.audit()[:2]) == ("3.png", (version, version - 1))
+        assert len(Pilot(0.05, Random(), True, journal.state("steering"))._bearings) == version - 1
+        (number,) = journal.record("new", load(model_path).backbone_, [entry(0, True)])
+        assert journal.set_label(number, "cat")
 
 
 def test_what_is_no_usable_journal_is_refused(tmp_path):
