@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from threading import Lock
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -64,18 +65,20 @@ class _FullPrecision:
 
     def __init__(self) -> None:
         self._lock, self._users = Lock(), 0
-        self._before: list[tuple[object, str]] = []
+        self._before: list[tuple[Any, str]] = []
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         """Inside, float32 is not rounded to TF32 or bfloat16, whatever the program has chosen."""
-        backends = torch.backends
-        switches = backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.matmul  # type: ignore[attr-defined]
+        backends: Any = torch.backends
+        cudnn, mkldnn = backends.cudnn, backends.mkldnn
+        switches = backends, cudnn, cudnn.conv, backends.cuda.matmul, mkldnn.conv, mkldnn.matmul
         with self._lock:
-            if not self._users:
-                chosen = [(switch, switch.fp32_precision) for switch in switches]
-                self._before = [pair for pair in chosen if pair[1] not in ("none", "ieee")]
-                self._set([(switch, "ieee") for switch, _ in self._before])
+            # From the top down, so that a switch that only inherits its value is never written.
+            for switch in () if self._users else switches:
+                if switch.fp32_precision != "ieee":
+                    self._before.append((switch, switch.fp32_precision))
+                    switch.fp32_precision = "ieee"
             self._users += 1
         try:
             with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
@@ -83,12 +86,9 @@ class _FullPrecision:
         finally:
             with self._lock:
                 self._users -= 1
-                self._set([] if self._users else self._before)
-
-    @staticmethod
-    def _set(values: list[tuple[object, str]]) -> None:
-        for switch, value in values:
-            switch.fp32_precision = value  # type: ignore[attr-defined]
+                while self._before and not self._users:
+                    switch, value = self._before.pop()
+                    switch.fp32_precision = value
 
 
 full_precision = _FullPrecision()

@@ -52,16 +52,22 @@ def compare(
     policy = Policy() if alpha is None else Policy(alpha)
     result = job.compare(data, names or job.BACKBONES, reader, policy, sample, groups, seed)
     given = {"alpha": alpha, "groups": groups, "label": label, "size": size, "resize": resize}
+    given["precision"] = None if precision == "auto" else precision
     flags = {"backbone": result.trials[0].backbone, "label-level": label_level} | given
     words = [word for name, value in flags.items() if value for word in (f"--{name}", str(value))]
     place = f"./{data}" if str(data).startswith("-") else str(data)
     command = shlex.join(["cautious", "calibrate", place, "-o", "model.safetensors", *words])
     if json:
-        trials = [
-            {"backbone": t.backbone, **asdict(t.outlook), "images_per_second": t.images_per_second}
-            for t in result.trials
-        ]
-        say_json({"n": len(result.sample), "backbones": trials, "command": command})
+        *trials, int8 = (
+            t
+            and {
+                "backbone": t.backbone,
+                **asdict(t.outlook),
+                "images_per_second": t.images_per_second,
+            }
+            for t in [*result.trials, result.int8]
+        )
+        say_json({"n": len(result.sample), "backbones": trials, "int8": int8, "command": command})
         return
     classes, all_classes = (len(set(part.labels())) for part in (result.sample, result.whole))
     say(
@@ -72,13 +78,13 @@ def compare(
         ["backbone", "top-1 accuracy", "set size", "answered", "images a second"],
         [
             [
-                trial.backbone,
+                trial.backbone + " in int8" * (trial is result.int8),
                 f"{trial.outlook.accuracy:.1%}",
                 f"{trial.outlook.mean_size:.2f}",
                 f"{trial.outlook.answered:.1%}",
                 f"{trial.images_per_second:.0f}",
             ]
-            for trial in result.trials
+            for trial in filter(None, [*result.trials, result.int8])
         ],
     )
     if doubt := caveat(result.sample):
@@ -86,3 +92,5 @@ def compare(
     say()
     say("To use the first on all of the images, run:")
     say(f"  {command}")
+    if result.int8:
+        say("Add --precision int8 for the speed of the last row.")

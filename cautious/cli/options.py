@@ -28,7 +28,11 @@ Resize = Annotated[
     str | None, Option(help="crop cuts an image to a square; pad or squash keeps all of it.")
 ]
 Precision = Annotated[
-    str, Option(help="The numbers that the backbone works in: auto, float32 or bfloat16.")
+    str,
+    Option(
+        help="The numbers that the backbone works in: auto, float32, bfloat16, or int8, which is "
+        "fastest on most CPUs. A store or a model remembers int8."
+    ),
 ]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Label = Annotated[

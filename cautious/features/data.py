@@ -39,6 +39,7 @@ def extract(
     backbone: "dinov2", "dinov2-base", a timm name, or a model's `backbone_`.
     weights: a local file for it. size: the side of its input, in pixels.
     resize: "crop" as the weights ask, or "pad" or "squash" to keep the whole frame.
+    precision: "int8" is fastest on most CPUs. Its features cannot be mixed with any others.
     label: the column of a table that holds the labels.
     label_level: "leaf" if an image's last folder is its class, and not its first.
 
@@ -51,7 +52,10 @@ def extract(
             "thresholds on validation images (holdout=), or coverage is not guaranteed."
         )
     name, like = (None, backbone) if isinstance(backbone, BackboneSpec) else (backbone, None)
-    network = Encoder(BackboneChoice(name, weights, resize, precision, device, like, size))
+    choice = BackboneChoice(name, weights, resize, precision, device, like, size)
+    network = Encoder(
+        choice if output is None or overwrite else store.following(Path(output), choice)
+    )
     if output is None:
         result = in_memory(source, network)
         store.check_readable(source, result.problems)

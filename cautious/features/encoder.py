@@ -1,14 +1,26 @@
 """A frozen network, ready to turn pixels into features."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
+from threading import Lock
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cautious._base.devices import fast_bfloat16, full_precision, pick_device, within_memory
+from cautious._base.devices import (
+    CPU,
+    cpu_has,
+    fast_bfloat16,
+    full_precision,
+    pick_device,
+    within_memory,
+)
 from cautious._base.errors import CautiousError, check_choice
 from cautious.features import small_cnn
 from cautious.features.spec import (
@@ -21,9 +33,10 @@ from cautious.features.spec import (
 )
 from cautious.sources.source import SPLIT, TEST, TRAIN, TRAINED, VAL, Source
 
-PRECISIONS = ("auto", "float32", "bfloat16")
+PRECISIONS = ("auto", "float32", "bfloat16", "int8")
 _BATCH_SIZES = {"cuda": 128, "mps": 32, "cpu": 4}  # On a CPU, activations should fit in the cache.
 _CROP_MODES = {"center": "crop", "border": "pad", "squash": "squash"}
+_MPS_TURN = Lock()  # torch crashes if two threads use MPS at once.
 
 
 @dataclass(frozen=True)
@@ -43,58 +56,30 @@ class Encoder:
     """Images to features. It is loaded once, and any number of threads can call it."""
 
     def __init__(self, choice: BackboneChoice) -> None:
-        from cautious.features.folding import fold
-        from cautious.features.weights import create_network, digest, set_size
-
-        check_choice("precision", choice.precision, PRECISIONS)
-        check_choice("resize", choice.resize or "crop", RESIZES)
-        self.precision = choice.precision
-        self.device, like = pick_device(choice.device), choice.like
-        name, weights = choice.name or (like.name if like else DEFAULT_BACKBONE), choice.weights
-        size = choice.size or (like.transform.height if like else _usual_size(name))
-        if choice.size is not None and not (isinstance(size, Integral) and choice.size > 0):
-            raise CautiousError(f"size is {choice.size!r}; give a number of pixels, such as 224.")
-        name = full_name(name)
-        if not weights and Path(name).is_file():
-            name, weights = small_cnn.NAME, name
-        elif not weights and like and like.name == name:
-            weights = like.weights
-        weights = str(Path(weights).resolve()) if weights else None
-        self.seen: np.ndarray | None = None
-        if name == small_cnn.NAME:
-            trained = small_cnn.Trained.load(Path(weights or name))
-            network: nn.Module = trained.network.body
-            transform, self.seen = small_cnn.transform(trained.side), trained.seen
-            if choice.size not in (None, trained.side):
-                raise CautiousError(
-                    f"this backbone was trained at {trained.side} pixels; leave out the size."
-                )
+        self.device = pick_device(choice.device)
+        network, self.spec, self.seen = plain_network(choice)
+        self.precision = "int8" if self.spec.int8 else choice.precision
+        self.network: Callable[[Tensor], Tensor]
+        if self.spec.int8:
+            self.device, self.dtype = CPU, torch.float32
+            self.network = in_int8(network, self.spec)
         else:
-            network = create_network(name, weights)
-            transform = _transform(network)
-        if like and not choice.resize:
-            transform = like.transform
-        if size and size != transform.height:
-            width = round(size * transform.width / transform.height)
-            transform = replace(transform, height=int(size), width=width)
-        if choice.resize in ("pad", "squash"):
-            transform = replace(transform, resize=choice.resize, crop_pct=1.0)
-        self.spec = BackboneSpec(name, weights, digest(network), transform)
-        if like and not like.same_as(self.spec):
-            raise CautiousError(
-                f"the model was fitted on {like}, and this is {self.spec}; leave out --backbone, "
-                "--size and --resize. If the weights file moved, give it with --weights."
-            )
-        fast = choice.precision == "auto" and fast_bfloat16(self.device)
-        self.dtype = torch.bfloat16 if fast or choice.precision == "bfloat16" else torch.float32
-        if name != small_cnn.NAME:
-            set_size(network, name, transform.height, transform.width, choice.size is not None)
-        fold(network.eval().requires_grad_(False), self.device, self.dtype)
-        self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            from cautious.features.folding import fold
+
+            fast = choice.precision == "auto" and fast_bfloat16(self.device)
+            self.dtype = torch.bfloat16 if fast or choice.precision == "bfloat16" else torch.float32
+            fold(network, self.device, self.dtype)
+            self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.batch_size = _BATCH_SIZES[self.device.type]
         # Having freed a block this large, glibc keeps smaller ones for reuse. Otherwise it hands
         # every layer's output back to the system, and a tenth of the time goes into page faults.
         np.empty(31 << 20, dtype=np.uint8)
+
+    @property
+    def int8_is_faster(self) -> bool:
+        """Than the precision that was left to it. Beside fast bfloat16 it gains far less."""
+        slow = (self.precision, self.device.type, self.dtype) == ("auto", "cpu", torch.float32)
+        return slow and cpu_has("avx2")
 
     def marked(self, source: Source) -> Source:
         """Notes which images the backbone was trained on, if it knows. Where there is no val
@@ -125,14 +110,68 @@ class Encoder:
             batch = batch.to(self.device, non_blocking=pinned)
             return self.network(normalized(batch, self.spec.transform).to(self.dtype)).half()
 
-        with full_precision():
-            result = within_memory(features, 0, len(images))
-        if result.ndim != 2 or not result.isfinite().all():
+        with _MPS_TURN if self.device.type == "mps" else nullcontext(), full_precision():
+            result = within_memory(features, 0, len(images)).numpy(force=True)
+        if result.ndim != 2 or not np.isfinite(result).all():
             raise CautiousError(
                 f"{self.spec.name} does not give one row of finite float16 features for each "
                 "image; check its weights, or choose another backbone."
             )
-        return result.numpy(force=True)
+        return result
+
+
+def plain_network(choice: BackboneChoice) -> tuple[nn.Module, BackboneSpec, np.ndarray | None]:
+    """In float32 on the CPU. Also the images that it was trained on, if it knows them."""
+    from cautious.features.weights import create_network, digest, set_size
+
+    check_choice("precision", choice.precision, PRECISIONS)
+    check_choice("resize", choice.resize or "crop", RESIZES)
+    like, seen = choice.like, None
+    name, weights = choice.name or (like.name if like else DEFAULT_BACKBONE), choice.weights
+    size = choice.size or (like.transform.height if like else _usual_size(name))
+    if choice.size is not None and not (isinstance(size, Integral) and choice.size > 0):
+        raise CautiousError(f"size is {choice.size!r}; give a number of pixels, such as 224.")
+    name = full_name(name)
+    if not weights and Path(name).is_file():
+        name, weights = small_cnn.NAME, name
+    elif not weights and like and like.name == name:
+        weights = like.weights
+    weights = str(Path(weights).resolve()) if weights else None
+    if name == small_cnn.NAME:
+        trained = small_cnn.Trained.load(Path(weights or name))
+        network: nn.Module = trained.network.body
+        transform, seen = small_cnn.transform(trained.side), trained.seen
+        if choice.size not in (None, trained.side):
+            raise CautiousError(
+                f"this backbone was trained at {trained.side} pixels; leave out the size."
+            )
+    else:
+        network = create_network(name, weights)
+        transform = _transform(network)
+    if like and not choice.resize:
+        transform = like.transform
+    if size and size != transform.height:
+        width = round(size * transform.width / transform.height)
+        transform = replace(transform, height=int(size), width=width)
+    if choice.resize in ("pad", "squash"):
+        transform = replace(transform, resize=choice.resize, crop_pct=1.0)
+    int8 = like.int8 if like and choice.precision == "auto" else choice.precision == "int8"
+    spec = BackboneSpec(name, weights, digest(network), transform, int8)
+    if like and not like.same_as(spec):
+        raise CautiousError(
+            f"the model was fitted on {like}, and this is {spec}; leave out --backbone, --size, "
+            "--resize and --precision. If the weights file moved, give it with --weights."
+        )
+    if name != small_cnn.NAME:
+        set_size(network, name, transform.height, transform.width, choice.size is not None)
+    return network.eval().requires_grad_(False), spec, seen
+
+
+def in_int8(network: nn.Module, spec: BackboneSpec) -> Any:
+    """An `IntegerNetwork`. ONNX is imported only for this."""
+    from cautious.features.graph import IntegerNetwork
+
+    return IntegerNetwork(network, spec, partial(normalized, transform=spec.transform))
 
 
 def normalized(pixels: Tensor, transform: Transform) -> Tensor:

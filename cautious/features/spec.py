@@ -40,6 +40,7 @@ class BackboneSpec:
     weights: str | None  # The local file, if the weights did not come from timm's hub.
     digest: str  # Of the weights' values.
     transform: Transform
+    int8: bool = False  # Such features are too unlike the others to be mixed with them.
 
     @classmethod
     def from_json(cls, record: dict[str, Any] | None) -> "BackboneSpec | None":
@@ -47,14 +48,23 @@ class BackboneSpec:
             return None
         statistics = {name: tuple(record["transform"][name]) for name in ("mean", "std")}
         transform = Transform(**record["transform"] | statistics)
-        return cls(record["name"], record["weights"], record["digest"], transform)
+        return cls(
+            record["name"], record["weights"], record["digest"], transform, bool(record.get("int8"))
+        )
 
     def __str__(self) -> str:
         shape = f"size {self.transform.height}, resize {self.transform.resize}"
+        shape += ", in int8" * self.int8
         return f"{self.name} (weights {self.digest[:8]}, {shape})"
 
+    @property
+    def architecture(self) -> str:
+        """Two can take the same weights, as a network and its quickgelu twin do."""
+        return self.name.rpartition("/")[2].partition(".")[0]
+
     def same_as(self, other: "BackboneSpec") -> bool:
-        return (self.digest, self.transform) == (other.digest, other.transform)
+        ours, theirs = ((s.architecture, s.digest, s.transform, s.int8) for s in (self, other))
+        return ours == theirs
 
     def is_named(self, name: str) -> bool:
         """Whether `name` asks for it: with or without its tag, or by its file."""

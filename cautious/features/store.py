@@ -9,7 +9,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from uuid import uuid4
@@ -24,14 +24,14 @@ from cautious._base.arrays import LazyRows, by_class
 from cautious._base.distributed import ALONE, World
 from cautious._base.errors import CautiousError
 from cautious._base.tensor_file import expect
-from cautious.features.encoder import Encoder
+from cautious.features.encoder import BackboneChoice, Encoder
 from cautious.features.extraction import run
 from cautious.features.feature_set import FeatureSet
 from cautious.features.spec import BackboneSpec
 from cautious.sources.folder import is_clutter
 from cautious.sources.source import SPLIT, Member, Source, objects, split_named, texts
 
-VERSION = 1
+VERSION = 2
 _MARKER, _INDEX, _SHARDS, _LOCK = "cautious-store", "index.safetensors", "shards", ".lock"
 _MIN_SHARD_ROWS = 64
 _MAX_SHARDS = 512
@@ -113,6 +113,18 @@ def splits_in(path: Path) -> set[str]:
             return set(map(split_named, set(index["columns"].get(SPLIT, [""]))))
     except tensor_file.Unusable:
         return set()
+
+
+def following(path: Path, choice: BackboneChoice) -> BackboneChoice:
+    """In int8, if that is left to the finished store at `path` and it has it."""
+    with (
+        suppress(tensor_file.Unusable),
+        tensor_file.reading(path / _INDEX, "feature index", VERSION, _REMEDY) as (index, _),
+    ):
+        spec = BackboneSpec.from_json(index["backbone"])
+        if spec and spec.int8 and choice.precision == "auto" and choice.like is None:
+            return replace(choice, precision="int8")
+    return choice
 
 
 def check_output(path: Path) -> None:
@@ -271,7 +283,7 @@ def _keys(source: Source, backbone: Encoder) -> np.ndarray:
     assert source.locations is not None
     spec = backbone.spec
     seed = xxh3_64_intdigest(
-        f"{spec.digest} {asdict(spec.transform)} {backbone.precision}".encode()
+        f"{spec.architecture} {spec.digest} {asdict(spec.transform)} {backbone.precision}".encode()
     )
     keys = np.empty(len(source), dtype=np.uint64)
     for position, (name, location) in enumerate(zip(source.names, source.locations, strict=True)):

@@ -62,7 +62,7 @@ class FoldedBlock(nn.Module):
         queries, keys, values = parts.contiguous() if plain else parts
         queries, tokens = queries[:, :, : self.kept], tokens[:, : self.kept].contiguous()
         if plain:
-            mixed = (queries @ keys.mT).softmax(-1) @ values
+            mixed = (queries @ keys.transpose(2, 3)).softmax(-1) @ values
         else:
             mixed = scaled_dot_product_attention(queries, keys, values, scale=1.0)
         tokens = self.proj(mixed.transpose(1, 2).flatten(2), tokens)

@@ -5,6 +5,7 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub import try_to_load_from_cache
 from timm.models import load_state_dict
 from torch import nn
 from xxhash import xxh3_64_intdigest
@@ -29,7 +30,9 @@ def create_network(name: str, weights: str | None) -> nn.Module:
     try:
         # Layers draw random weights before they are given theirs.
         with torch.random.fork_rng(devices=[]):
-            network = timm.create_model(name, pretrained=weights is None, num_classes=0)
+            network = timm.create_model(
+                name, weights is None, pretrained_cfg_overlay=_downloaded(name), num_classes=0
+            )
     except Exception as error:  # The hub, HTTP and timm each have kinds of their own.
         raise CautiousError(
             f"could not get the weights of {name} ({cause(error)[:200]}); check the name and the "
@@ -40,6 +43,16 @@ def create_network(name: str, weights: str | None) -> nn.Module:
         heads = (heads,) if isinstance(heads, str) else heads
         load_weights(network, name, Path(weights), (*heads, _AUXILIARY_HEAD))
     return network
+
+
+def _downloaded(name: str) -> dict[str, Any] | None:
+    """Points timm to the hub's file if that is here. It would first wait for the hub's reply."""
+    config = None if ":" in name else timm.models.get_pretrained_cfg(name)
+    if config is None or not config.hf_hub_id or config.hf_hub_filename:
+        return None
+    repository, _, revision = config.hf_hub_id.partition("@")
+    path = try_to_load_from_cache(repository, "model.safetensors", revision=revision or None)
+    return {"file": path, "custom_load": False} if isinstance(path, str) else None
 
 
 def load_weights(network: nn.Module, name: str, path: Path, heads: tuple[str, ...]) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,6 +29,7 @@ class Trial:
     backbone: str
     outlook: Outlook
     images_per_second: float
+    int8_is_faster: bool
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Comparison:
     trials: list[Trial]  # The best comes first.
     sample: Source
     whole: Source
+    int8: Trial | None  # The best again, on a machine where that is faster.
 
 
 def compare(
@@ -69,7 +72,12 @@ def compare(
     for name, failure in failures.items():
         warn(f"{name} was left out: {failure}")
     trials.sort(key=lambda trial: (-_worth(trial.outlook), -trial.images_per_second))
-    return Comparison(trials, sample, found)
+    best, int8 = trials[0].backbone, None
+    if trials[0].int8_is_faster:
+        own = replace(reader, choice=replace(reader.choice, name=best, precision="int8"))
+        with suppress(CautiousError):  # Not every network has layers for it.
+            int8 = _trial(best, sample, own, settings, policy, groups)
+    return Comparison(trials, sample, found, int8)
 
 
 def _trial(
@@ -85,11 +93,8 @@ def _trial(
     start = time.perf_counter()
     rows = reader.readable(sample)
     rate = len(rows) / (time.perf_counter() - start)
-    return Trial(
-        name,
-        outlook(changes.fit(settings, policy, division.arguments(rows, division.Recipe(groups)))),
-        rate,
-    )
+    model = changes.fit(settings, policy, division.arguments(rows, division.Recipe(groups)))
+    return Trial(name, outlook(model), rate, reader.encoder.int8_is_faster)
 
 
 def _worth(outlook: Outlook) -> float:

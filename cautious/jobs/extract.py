@@ -20,6 +20,7 @@ def extract(
     finished store.
     """
     store.check_output(output)
+    reader.choice = reader.choice if overwrite else store.following(output, reader.choice)
     with process_group(reader.choice.device) as world:
         (source,) = replace(reader, split=None).find((images, None), more_images=True)
         if not isinstance(source, Source):
@@ -32,5 +33,6 @@ def extract(
             source = source.select(asked | np.isin(source.splits(), list(kept)))
         if world.leads:
             reader.announce(source)
+            reader.advise(source)
         store.write_store(output, source, reader.encoder, overwrite, world)
     return reader.readable(store.open_store(output)) if world.leads else None

@@ -20,6 +20,7 @@ from cautious.sources.source import Source, no_such_label, split_named
 
 Chooser = Callable[[Source], np.ndarray]
 Found = FeatureSet | Source
+_LONG_RUN = 1000  # Images, which take a minute or more.
 
 
 @dataclass
@@ -49,6 +50,15 @@ class Reader:
             for sentence in levels.summary(found, hint and self.label_level is None):
                 self.tell(sentence)
 
+    def advise(self, source: Source) -> None:
+        """Before a long run, while the precision can still be chosen."""
+        free = self.choice.like is None and not self._needs_name
+        if free and len(source) >= _LONG_RUN and self.encoder.int8_is_faster:
+            self.log(
+                "On this CPU, --precision int8 is about twice as fast and about as accurate. To "
+                "use it, stop now and add that option."
+            )
+
     @cached_property
     def encoder(self) -> Encoder:
         if self._needs_name and not self.choice.name:
@@ -77,7 +87,10 @@ class Reader:
         return [self._chosen(one, *place) for one, place in zip(found, wanted, strict=True)]
 
     def features(self, found: Found) -> FeatureSet:
-        return found if isinstance(found, FeatureSet) else in_memory(found, self.encoder)
+        if isinstance(found, FeatureSet):
+            return found
+        self.advise(found)
+        return in_memory(found, self.encoder)
 
     def readable(self, found: Found) -> FeatureSet:
         """As `features`, and it lists the inputs that could not be read."""
@@ -142,7 +155,8 @@ class Reader:
             and all(spec.transform.resize != choice.resize for spec in specs),
             "--size": choice.size and all(spec.transform.height != choice.size for spec in specs),
             "--weights": weights and all(spec.weights != weights for spec in specs),
-            "--precision": choice.precision != "auto",
+            "--precision": choice.precision != "auto"
+            and not (choice.precision == "int8" and any(spec.int8 for spec in specs)),
         }
         if idle := [name for name, value in given.items() if value]:
             origin = f" from {specs[0]}" if specs else ""
