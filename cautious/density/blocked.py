@@ -10,7 +10,7 @@ from torch.nn.functional import embedding_bag
 
 from cautious.density.kernel_inputs import KernelQueries, KernelRows, Pieces
 from cautious.density.leave_out import LeaveOut, same_group
-from cautious.density.rows import products
+from cautious.density.products import Factor
 
 PIECE_ROWS = 512
 _BLOCK_VALUES = 1 << 20
@@ -28,14 +28,13 @@ def piece_sums(
     sums = queries.gain.new_empty(len(pieces), len(queries))
     space = queries.gain.new_zeros(2, _padded(min(block_rows, len(rows)) * len(queries)))
     strike_out = None if leave_out is None else _striker(leave_out, sums.device)
-    first = 0
+    first, factor = 0, Factor(queries.values)
     while first < len(pieces):
         start = pieces.bounds[first]
         last = int(np.searchsorted(pieces.bounds, start + block_rows, side="right")) - 1
         block = slice(start, pieces.bounds[last])
         exponents = space[0, : (block.stop - start) * len(queries)].view(-1, len(queries))
-        integers = exponents.view(torch.int32) if space.dtype == torch.float32 else exponents
-        exponents.copy_(products(rows.values[block], queries.values, out=integers))
+        factor.floats(rows.values[block], exponents)
         # Separate steps, because a fused multiply-add rounds differently in a loop's tail.
         exponents.mul_(rows.gain[block, None]).mul_(queries.gain).add_(rows.bias[block, None])
         if strike_out is not None:

@@ -11,7 +11,8 @@ from cautious._base.devices import full_precision
 from cautious._base.progress import blocks
 from cautious.density.bandwidth import tuning_sample
 from cautious.density.kde import KernelDensity
-from cautious.density.rows import Rows, float_products, round_rows
+from cautious.density.products import float_products
+from cautious.density.rows import Rows, round_rows
 
 MAX_WIDTH = 4096  # Wider rows are folded to this, since the covariance grows with its square.
 _CLASS_ROWS = 8  # Many classes with a few rows each show more directions than a few whole ones.

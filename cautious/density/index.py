@@ -16,7 +16,8 @@ from torch import Tensor
 
 from cautious._base.errors import CautiousError
 from cautious._base.progress import blocks
-from cautious.density.rows import Rows, principal_axes, products, project, round_rows
+from cautious.density.products import products
+from cautious.density.rows import Rows, principal_axes, project, round_rows
 
 MAX_NEIGHBORS = 2048  # FAISS's limit on a GPU.
 _COLUMNS = 128

@@ -7,21 +7,19 @@ of summation.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cautious._base.arrays import Columns, Index, LazyRows, Matrix, take
-from cautious._base.devices import cpu_has, full_precision
+from cautious._base.devices import full_precision
 from cautious._base.progress import blocks
 from cautious._base.sums import row_sums
+from cautious.density.products import FLOAT32_COLUMNS, float_products
 
 EMBEDDING_COLUMNS = 64  # Narrower rows are too few numbers to be rounded to int8.
 MAX_COLUMNS = 131_072  # The widest int8 rows whose products fit in int32.
-_FLOAT32_COLUMNS = 1024  # The widest int8 rows whose products float32 holds exactly.
-_TILE_VALUES = 1 << 20
 _ENCODE_VALUES = 1 << 19
 _DISTANCE_VALUES = 1 << 22
 _ODD_LENGTH = 10  # Embeddings have length 1, so one of this length is far from all of them.
@@ -141,44 +139,8 @@ def row_lengths(features: Tensor) -> Tensor:
 
 def _squared_lengths(integers: Tensor) -> Tensor:
     """(n,) float64, exact. Overwrites `integers`."""
-    parts = integers.square_().split(_FLOAT32_COLUMNS, dim=1)
+    parts = integers.square_().split(FLOAT32_COLUMNS, dim=1)
     return torch.stack([part.sum(1) for part in parts]).sum(0, dtype=torch.float64)
-
-
-def products(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
-    """`left @ right.T` for the `values` of two `Rows`, exactly: int32, or float64 if wide.
-
-    The result may be written to `out`.
-    """
-    if left.dtype != torch.int8:
-        return torch.mm(left.double(), right.double().T, out=out)
-    # With one column, `_int_mm` misreads the strides and returns wrong numbers.
-    possible = left.device.type == "cpu" and left.shape[1] > 1
-    # Without VNNI it is a plain loop, which wins only for one row. On CUDA it refuses most shapes.
-    if possible and (min(len(left), len(right)) == 1 or cpu_has("avx512_vnni")):
-        return torch._int_mm(left, right.T, out=out)
-    total = left.new_empty(len(left), len(right), dtype=torch.int32) if out is None else out
-    # Converting a tile at a time keeps the floats in the cache, which few queries need.
-    step = _TILE_VALUES * (64 if left.is_cuda else 1) // min(left.shape[1], _FLOAT32_COLUMNS)
-    for columns, down in product(blocks(left.shape[1], _FLOAT32_COLUMNS), blocks(len(left), step)):
-        floats = left[down, columns].float()
-        for across in blocks(len(right), step):
-            tile = total[down, across]
-            part = floats.new_empty(tile.shape)  # `out=` keeps autocast away.
-            torch.mm(floats, right[across, columns].float().T, out=part)
-            if columns.start:
-                tile.add_(part.view(torch.int32).copy_(part))
-            else:
-                tile.copy_(part)
-    return total
-
-
-def float_products(left: Tensor, right: Tensor, dtype: torch.dtype) -> Tensor:
-    """`products` as `dtype`, converted in place where that is as wide."""
-    dots = products(left, right)
-    if dots.dtype == torch.int32 and dtype == torch.float32:
-        return dots.view(dtype).copy_(dots)
-    return dots.to(dtype)
 
 
 def squared_distances(left: Rows, right: Rows, dtype: torch.dtype | None = None) -> Tensor:

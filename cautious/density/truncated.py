@@ -15,12 +15,12 @@ from cautious._base.arrays import by_class
 from cautious._base.progress import blocks
 from cautious.density.index import MAX_NEIGHBORS, NeighborIndex
 from cautious.density.leave_out import LeaveOut
+from cautious.density.products import products
 from cautious.density.rows import (
     Rows,
     class_sums,
     distance_blocks,
     distances_from,
-    products,
     round_rows,
     squared_distances,
 )

@@ -91,9 +91,14 @@ class FusedHead(DensityHead):
             yield index, _refitted(log_density, distances, part, self.density, only)
 
     def held_scores(self, held: CalibrationRows, x: Any = None) -> RowScores:
-        if not (self.plan and shortlists.pays(self.density, held)):
+        plan = self.plan if (pays := shortlists.pays(self.density, held)) else None
+        if pays and shortlists.is_holdout(self.density, held):  # It may be unlike the others.
+            sample = held[np.random.default_rng(0).permutation(len(held))[:_FEWEST_ROWS]]
+            measures = Measures(*in_order(self.held_measures(sample), len(sample)))
+            plan = shortlists.shortest(self, self.blend, measures, sample.classes)
+        if plan is None:
             return super().held_scores(held)
-        return shortlists.scores(self, self.blend, self.plan, held, self._distances(held))
+        return shortlists.scores(self, self.blend, plan, held, self._distances(held))
 
     def evidence(self, measures: Measures) -> Tensor:
         return self.blend.evidence(measures)

@@ -1,6 +1,6 @@
-"""Leave-out among very many classes: the cheap Gaussians say which are worth a KDE.
+"""Calibration among very many classes: the cheap Gaussians say which are worth a KDE.
 
-The other classes only add to a row's totals, by an estimate. A fit first checks on a sample that
+The other classes only add to a row's totals, by an estimate. A sample first shows that
 this leaves the quantiles of the scores where they are.
 """
 
@@ -28,6 +28,7 @@ _LENGTHS = (16, 32, 64, 128, 256, 512, 1024)
 _GAIN = 8  # A list must be this many times shorter than all classes.
 _QUANTILE_ERROR = 0.004  # How far a list may move a quantile's level, on average.
 _CLASS_PRODUCTS = 500_000_000  # Turning to one more class takes as long as so many products.
+_EXACT_CLASSES = 2000  # Up to so many, a holdout is scored in full, so that its promise is exact.
 
 
 class Plan(NamedTuple):
@@ -157,10 +158,13 @@ def shortest(head: DensityHead, blend: Blend, measures: Measures, truth: np.ndar
 
 
 def pays(density: KernelDensity, held: CalibrationRows) -> bool:
-    """A holdout is always scored in full, so that its guarantee stays exact."""
     n_classes, products = len(density.counts), len(held) * density.rows.values.numel()
-    own_rows = held.places.min() < len(density.rows)
-    return bool(products > _CLASS_PRODUCTS * n_classes and own_rows and not density.truncation)
+    exact = density.truncation or (is_holdout(density, held) and n_classes <= _EXACT_CLASSES)
+    return bool(products > _CLASS_PRODUCTS * n_classes and not exact)
+
+
+def is_holdout(density: KernelDensity, held: CalibrationRows) -> bool:
+    return bool(held.places.min() >= len(density.rows))
 
 
 def _shift(exact: Tensor, rough: Tensor) -> float:

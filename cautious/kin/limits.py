@@ -7,7 +7,8 @@ import torch
 
 from cautious._base.arrays import by_class
 from cautious.density.leave_out import same_group
-from cautious.density.rows import Rows, distance_blocks, products
+from cautious.density.products import products
+from cautious.density.rows import Rows, distance_blocks
 from cautious.kin.search import Pairs
 from cautious.kin.sketches import UNIT, Sketches, Whitening
 

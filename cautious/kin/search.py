@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cautious._base.arrays import by_class, spread_out
 from cautious._base.progress import blocks
-from cautious.density.rows import products
+from cautious.density.products import products
 from cautious.kin.sketches import UNIT, Sketches
 
 _BLOCK_QUERIES = 512

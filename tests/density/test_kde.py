@@ -8,10 +8,8 @@ from sklearn.datasets import load_iris
 from cautious import CautiousClassifier
 from cautious._base.devices import within_memory
 from cautious._base.errors import CautiousError
-from cautious.density import rows as rows_module
 from cautious.density.data_kind import decide_kind
 from cautious.density.reference import reference_log_density
-from cautious.density.rows import products
 from cautious.heads.density_fit import fit_density
 from cautious.kin.kin import KinSettings
 from tests.support import Blobs, log_density, unit
@@ -78,22 +76,6 @@ def test_a_row_scores_the_same_in_any_batch(columns, bandwidth, device, threads)
     for size in (1, 2, 7, 33, 130):
         chosen = blobs.rng.permutation(len(queries))[:size]
         np.testing.assert_array_equal(scored(density, queries[chosen]), whole[chosen])
-
-
-@pytest.mark.parametrize("vnni", [True, False])
-@pytest.mark.parametrize("shape", [(1, 5, 1), (5, 1, 2), (1, 6, 5000), (17, 9, 100), (4, 3, 5000)])
-def test_products_are_exact(shape, vnni, monkeypatch, device):
-    if not vnni:
-        monkeypatch.setattr(rows_module, "cpu_has", lambda *_: False)
-        monkeypatch.setattr(rows_module, "_TILE_VALUES", 2 * min(shape[2], 1024))
-    rng = np.random.default_rng(0)
-    left, right = (rng.choice([127, 127, 126, -127], (count, shape[2])) for count in shape[:2])
-    left[0] = right[0] = 127
-    with torch.autocast(device):
-        result = products(
-            *(torch.tensor(a, dtype=torch.int8, device=device) for a in (left, right))
-        )
-    np.testing.assert_array_equal(result.cpu(), left @ right.T)
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
