@@ -13,6 +13,8 @@ NAMES = (
     "scoring",
     "conformal",
     "extraction",
+    "precision",
+    "shipping",
     "latency",
     "service",
     "deployment",

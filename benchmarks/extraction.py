@@ -1,4 +1,4 @@
-"""Inception-v3 and DINOv2 from JPEG files to features, and whether bfloat16 changes coverage."""
+"""Inception-v3 and DINOv2 from JPEG files to features."""
 
 import shutil
 import sys
@@ -10,10 +10,8 @@ from pathlib import Path
 import timm
 import torch
 
-from benchmarks.data import DATA, coverage
 from benchmarks.loops import stock_loop, write_jpegs
-from benchmarks.timing import BFLOAT16, race
-from cautious import CautiousClassifier, extract
+from benchmarks.timing import race
 from cautious._base.text import markdown_table
 from cautious.features.encoder import BackboneChoice, Encoder
 from cautious.features.spec import DEFAULT_BACKBONE
@@ -29,6 +27,7 @@ def networks(folder, spec):
     sys.modules["openvino_telemetry"] = None  # OpenVINO would report its use.
     import onnxruntime
     import openvino
+    from onnxruntime.quantization import quantize_dynamic
 
     side, file = spec.transform.height, folder / "network.onnx"
     sized = {} if spec.name == DEFAULT_BACKBONE else {"img_size": side}
@@ -46,21 +45,29 @@ def networks(folder, spec):
         onnxruntime.InferenceSession(file),
         openvino.Core().compile_model(file, "CPU"),
     )
+    quantize_dynamic(file, folder / "int8.onnx", op_types_to_quantize=["MatMul"], reduce_range=True)
+    stock = onnxruntime.InferenceSession(folder / "int8.onnx")
     precision = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-    return {
+    found = {
         "timm's loop, float32": network,
         "that loop on ONNX Runtime, float32": lambda batch: session.run(None, {"x": batch.numpy()})[
             0
         ],
         f"that loop on OpenVINO, {precision}": lambda batch: compiled(batch.numpy())[0],
     }
+    if spec.name != DEFAULT_BACKBONE:
+        found["that loop on ONNX Runtime's stock int8"] = lambda b: stock.run(
+            None, {"x": b.numpy()}
+        )[0]
+    return found
 
 
 def speed(folder):
-    rates, columns = {}, []
+    rates = {}
     photos = {name: write_jpegs(folder / name, *shape[::-1]) for name, shape in PHOTOS.items()}
     for title, (choice, kinds) in BACKBONES.items():
         backbone = Encoder(BackboneChoice(choice, device="cpu"))
+        int8 = Encoder(BackboneChoice(choice, precision="int8"))
         others, shape = networks(folder, backbone.spec), backbone.spec.transform.height
         stock = partial(stock_loop, batch_size=8, backbone=backbone.spec.name, size=shape)
         for name in kinds:
@@ -70,29 +77,15 @@ def speed(folder):
                 shutil.rmtree(folder / "store")
 
             loops = {key: partial(stock, photos[name], forward) for key, forward in others.items()}
-            for key, taken in race({"cautious, to the store": ours} | loops, 2).items():
-                rates.setdefault(key, []).append(f"{PHOTOS[name][1] / taken:.1f}")
-            columns.append(f"{title}, {name}")
-    return markdown_table(
-        ["images a second", *columns], [[key, *row] for key, row in rates.items()]
-    )
-
-
-def faithfulness():
-    precisions, rows = ("float32", "bfloat16"), []
-    train, test = (
-        {p: extract(DATA / "flowers" / part, precision=p, device="cpu") for p in precisions}
-        for part in ("train", "test")
-    )
-    for fitted, data in train.items():
-        model = CautiousClassifier().fit(data.features, data.labels)
-        covered = (
-            coverage(model, model.predict_set(new.features), new.labels) for new in test.values()
-        )
-        rows.append([f"calibrated in {fitted}", *(f"{value:.3f}" for value in covered)])
-    return markdown_table(["coverage on flowers", *(f"predicted in {p}" for p in precisions)], rows)
+            own = {"cautious, to the store": ours, "the same in int8": partial(ours, backbone=int8)}
+            times = race(own | loops, 2)
+            rates[f"{title}, {name}"] = {
+                key: f"{PHOTOS[name][1] / t:.1f}" for key, t in times.items()
+            }
+    rows = [[key, *(one.get(key, "") for one in rates.values())] for key in times]
+    return markdown_table(["images a second", *rates], rows)
 
 
 def run():
     with tempfile.TemporaryDirectory() as folder:
-        return speed(Path(folder)) + (f"\n\n{faithfulness()}" if BFLOAT16 else "")
+        return speed(Path(folder))

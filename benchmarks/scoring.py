@@ -42,7 +42,7 @@ def run():
         for name, work in contenders.items()
         if "FAISS" not in name
     }
-    times = race(contenders, 7)
+    times = race(contenders, 5)
     ours = next(iter(times.values()))
     batch = [
         [name, f"{taken:.3f}", f"{taken / ours:.1f}", errors.get(name, "")]

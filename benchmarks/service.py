@@ -43,8 +43,9 @@ def post(address, bodies):
         return [reply for part in parts for reply in part]
 
 
-def speeds(backbone, shared, photos, folder):
-    spec, model = extract(photos[0], backbone=backbone).backbone, folder / f"{backbone}.safetensors"
+def speeds(backbone, shared, photos, folder, precision="auto"):
+    spec = extract(photos[0], backbone=backbone, precision=precision).backbone
+    model = folder / f"{backbone} {precision}.safetensors"
     x, y = features(f"{shared}cifar80_train")
     CautiousClassifier().fit(with_backbone(x.astype(np.float32), spec), y).save(model)
     predictor, bodies = Predictor(model), [path.read_bytes() for path in photos]
@@ -103,6 +104,7 @@ def run():
         columns = {
             "Inception-v3": speeds("inception_v3", "", photos, folder),
             "DINOv2": speeds("dinov2", "dinov2/", photos, folder),
+            "DINOv2 in int8": speeds("dinov2", "dinov2/", photos, folder, "int8"),
         }
         rows = [[key, *(one[key] for one in columns.values())] for key in columns["DINOv2"]]
         return f"{markdown_table(['', *columns], rows)}\n\n{memory(folder)}"

@@ -19,6 +19,8 @@ def machine():
     cpu = torch.cpu.get_capabilities()
     extras = [name for name in ("avx512_vnni", "avx512_bf16", "amx_int8") if cpu.get(name)]
     kind = ", ".join(extras) or torch.backends.cpu.get_cpu_capability().lower()
+    if not extras and "avx512f" in Path("/proc/cpuinfo").read_text():
+        kind += ", with its AVX-512 hidden from the process"
     parts = [f"{cpu['num_logical_cores']} cores of an {cpu['cpu_name']} ({kind})"]
     if torch.cuda.is_available():
         parts.append(torch.cuda.get_device_name())

@@ -49,6 +49,14 @@ def traced(
     return program.model_proto
 
 
+def check_size(size: int) -> None:
+    if size > 2e9:
+        raise CautiousError(
+            f"this takes {size / 1e9:.1f} GB, and one ONNX file holds 2; use a smaller backbone, "
+            "or fewer rows."
+        )
+
+
 def session(model: bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
@@ -68,7 +76,7 @@ class Graph:
     def __call__(self, operator: str, *inputs: Any, out: Sequence[str] = (), **more: Any) -> str:
         """Adds a node, and returns its first output."""
         out = out or [self.name(operator)]
-        self.nodes.append(helper.make_node(operator, map(self._value, inputs), out, **more))
+        self.nodes.append(helper.make_node(operator, [*map(self._value, inputs)], out, **more))
         return out[0]
 
     def name(self, hint: str) -> str:
@@ -94,6 +102,7 @@ class Graph:
             if needed.intersection(node.output):
                 needed.update(node.input)
                 nodes.append(node)
+        check_size(sum(values.nbytes for name, values in self.constants.items() if name in needed))
         kept = [numpy_helper.from_array(v, n) for n, v in self.constants.items() if n in needed]
         graph = helper.make_graph(nodes[::-1], "cautious", inputs, outputs, kept)
         versions = [helper.make_opsetid("", _OPSET)]

@@ -18,6 +18,7 @@ from cautious.cli import (
     compare,
     demo,
     evaluate,
+    export,
     extract,
     inspect,
     outliers,
@@ -76,6 +77,7 @@ for _command in (
     outliers.outliers,
     serve.serve,
     update.update,
+    export.export,
     train_backbone.train_backbone,
     demo.demo,
 ):

@@ -28,13 +28,17 @@ class Assessment:
 
     def sets(self, thresholds: Tensor) -> Tensor:
         """(n, n_classes) bool, equal to `p > Strata.levels`."""
+        return self.scored.scores >= self.bounds(thresholds)
+
+    def bounds(self, thresholds: Tensor) -> Tensor:
+        """(n_classes,), or with sites (n, n_classes): the least score that is in a set."""
         scores = self.scored.scores
         if tests := self.calibration.site_tests(self.strata):
             thresholds = tests.thresholds(self.sites).to(thresholds).minimum(thresholds)
         # Rounded up into the scores' type, a threshold admits the same scores with no cast of them.
         bounds = thresholds.to(scores)
         above = bounds.nextafter(bounds.new_tensor(torch.inf))
-        return scores >= torch.where(bounds < thresholds.to(scores.device), above, bounds)
+        return torch.where(bounds < thresholds.to(scores.device), above, bounds)
 
     @cached_property
     def p(self) -> Tensor:

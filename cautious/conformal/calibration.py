@@ -132,6 +132,11 @@ class Calibration:
         """(n,) float64: the rank of each familiarity among the pool's."""
         return self._novelty.p_values(familiarity[:, None])[:, 0]
 
+    def novelty_steps(self) -> tuple[Tensor, Tensor]:
+        """The pool's sorted familiarities, and the p-value with none, one and more at or below."""
+        known, p, floor = self._novelty.steps(0)
+        return torch.from_numpy(known), torch.from_numpy(np.append(floor, p))
+
     def is_novel(self, novelty_p: Tensor, level: float, sites: Tensor) -> Tensor:
         """(n,) bool. A row below all calibration rows but strays is novel, however few they are."""
         return novelty_p <= self.novelty_levels(level)[sites].to(novelty_p)

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from cautious._base.tracing import TRACED
+
 
 def log_add(left: Tensor, right: Tensor | float) -> Tensor:
     """`logaddexp`, by operations that round the same way wherever a row stands in its batch."""
@@ -45,7 +47,11 @@ def adaptive(probabilities: Tensor, draws: Tensor | None, penalty: float, free: 
     it to count, a sure class would score as low as an impossible one. `penalty` is added for each
     place beyond the first `free` (RAPS, Angelopoulos et al. 2021).
     """
-    ordered, order = probabilities.sort(dim=1, descending=True, stable=True)
+    ordered, order = (
+        probabilities.topk(probabilities.shape[1])  # In ONNX, this is stable.
+        if TRACED.get()
+        else probabilities.sort(dim=1, descending=True, stable=True)
+    )
     mass = ordered.cumsum(1, dtype=torch.float64)
     mass -= ordered if draws is None else ordered * draws[:, None]
     places = torch.arange(1, mass.shape[1] + 1, dtype=mass.dtype, device=mass.device)

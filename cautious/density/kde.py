@@ -9,10 +9,11 @@ from torch import Tensor
 
 from cautious._base.devices import within_memory
 from cautious._base.sums import masked, row_log_sums
+from cautious._base.tracing import TRACED
 from cautious.density.exact import ExactSum
 from cautious.density.leave_out import LeaveOut
 from cautious.density.reference import reference_log_density
-from cautious.density.rows import Rows, Space, class_sums
+from cautious.density.rows import Rows, Space, class_sums, squared_distances
 from cautious.density.truncated import TruncatedSum, Truncation
 
 _ERROR_QUERIES = 64
@@ -83,10 +84,21 @@ class KernelDensity:
     def log_density(self, queries: Rows, leave_out: LeaveOut | None = None) -> Tensor:
         """(n_queries, n_classes) float64. Rows that are left out still count in n_y."""
 
+        if TRACED.get():
+            return self._plain_sums(queries) - self._log_counts
+
         def sums(part: slice) -> Tensor:
             return self._sum(queries[part], None if leave_out is None else leave_out[part])
 
         return within_memory(sums, 0, len(queries)).sub_(self._log_counts)
+
+    def _plain_sums(self, query: Rows) -> Tensor:
+        """(1, n_classes), in steps that ONNX has."""
+        exponents = squared_distances(query, self.rows)[0].double() / (-2 * self.bandwidth**2)
+        classes, zeros = torch.from_numpy(self.classes), torch.zeros_like(self._log_counts)
+        peaks = (zeros - torch.inf).scatter_reduce(0, classes, exponents, "amax")
+        sums = zeros.scatter_add(0, classes, (exponents - peaks[classes]).exp())
+        return (sums.log() + peaks).nan_to_num(-torch.inf, neginf=-torch.inf)[None]
 
     @cached_property
     def minor_mask(self) -> Tensor | None:

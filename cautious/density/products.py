@@ -11,6 +11,7 @@ from torch.nn.functional import embedding_bag
 
 from cautious._base.devices import cpu_has
 from cautious._base.progress import blocks
+from cautious._base.tracing import TRACED
 
 FLOAT32_COLUMNS = 1024  # The widest int8 rows whose products float32 holds exactly.
 _TILE_VALUES = 1 << 20
@@ -32,6 +33,14 @@ def products(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
 
 def float_products(left: Tensor, right: Tensor, dtype: torch.dtype) -> Tensor:
     """`products` as `dtype`, converted in place where that is as wide."""
+    if TRACED.get() and left.dtype == torch.int8:
+        # ONNX takes one side as unsigned. With 7 bits there, AVX2 cannot overflow.
+        signs = torch.cat([left.float(), -left.float()]).clamp(min=0).to(torch.uint8)
+        shape = len(signs), len(right)
+        both = torch.onnx.ops.symbolic(
+            "MatMulInteger", (signs, right.T), dtype=torch.int32, shape=shape
+        )
+        return (both[: len(left)] - both[len(left) :]).to(dtype)
     dots = products(left, right)
     if dots.dtype == torch.int32 and dtype == torch.float32:
         return dots.view(dtype).copy_(dots)
@@ -62,7 +71,7 @@ class Factor:
         if pairs := self._pairs_for(left):
             return out.copy_(pairs.times(left, out.view(torch.float32)))
         if _lacks_vnni(left) and len(right) <= _FEW_ROWS and left.numel() >= _TILE_VALUES:
-            import numkong  # A matrix product would take longer to rearrange `left` than to read it.
+            import numkong  # It reads `left` as it lies, where others would rearrange it.
 
             dots = numkong.cdist(left.contiguous().numpy(), right.contiguous().numpy(), "dot")
             return out.copy_(torch.from_numpy(np.asarray(dots)))

@@ -16,6 +16,7 @@ from cautious._base.arrays import Columns, Index, LazyRows, Matrix, take
 from cautious._base.devices import full_precision
 from cautious._base.progress import blocks
 from cautious._base.sums import row_sums
+from cautious._base.tracing import TRACED
 from cautious.density.products import FLOAT32_COLUMNS, float_products
 
 EMBEDDING_COLUMNS = 64  # Narrower rows are too few numbers to be rounded to int8.
@@ -83,6 +84,10 @@ class Space:
 
     def encode(self, features: Matrix, index: Index = slice(None), what: str | None = None) -> Rows:
         """The rows of `features` at `index`, read a block at a time."""
+        if TRACED.get() and isinstance(features, Tensor):
+            return round_rows(
+                self.place(features.double() if self.wide else features.float()), self.wide
+            )
         if isinstance(index, slice):
             index = np.arange(*index.indices(len(features)))
         rows, width, device = self.empty(len(index)), len(self.centre), self.centre.device
@@ -125,8 +130,8 @@ def unit_length(features: Tensor, usual: Lengths | None = None, odd_length: floa
     lengths = row_lengths(features).to(features.dtype)
     unit = features / lengths[:, None]
     odd = lengths == 0 if usual is None else (lengths < usual[0]) | (lengths > usual[1])
-    if odd.any():
-        unit[odd] = -odd_length * features.shape[1] ** -0.5
+    if TRACED.get() or odd.any():
+        unit.masked_fill_(odd[:, None], -odd_length * features.shape[1] ** -0.5)
     return unit
 
 

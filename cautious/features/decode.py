@@ -1,7 +1,6 @@
 """From a file as cameras and editors save it to the pixels that a network takes."""
 
 import io
-import math
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,8 +26,7 @@ _BACKGROUND = "white"
 def pixels(location: Location, transform: Transform) -> np.ndarray | str:
     """(height, width, 3) uint8, or the reason why the image cannot be read."""
     try:
-        side = math.floor(max(transform.height, transform.width) / transform.crop_pct)
-        return np.asarray(fit(open_image(location, side), transform))
+        return np.asarray(fit(open_image(location, max(transform.scaled)), transform))
     except UnidentifiedImageError:
         return "not an image in a format that can be read"
     except Exception as error:  # Pillow's decoders raise many kinds for damaged files.
@@ -52,10 +50,10 @@ def open_image(location: Location, side: int) -> Image.Image:
 
 
 def fit(image: Image.Image, transform: Transform) -> Image.Image:
-    """Resize as timm does, in one step, so that nothing that is cropped away is ever computed."""
+    """Resize as timm does, but without computing what is cropped away."""
     size = (transform.width, transform.height)
     resample = Image.Resampling[transform.interpolation.upper()]
-    scaled = [math.floor(side / transform.crop_pct) for side in size]
+    scaled = list(transform.scaled[::-1])
     if transform.resize != "squash":
         pick = max if transform.resize == "crop" else min
         target, given = pick(
@@ -69,10 +67,14 @@ def fit(image: Image.Image, transform: Transform) -> Image.Image:
         for end in (0, 1)
         for axis in (0, 1)
     )
+    if image.height - kept[1] > 2 * (image.width - kept[0]):
+        # Some releases of Pillow would shrink its height first, which rounds differently.
+        image = image.resize((kept[0], image.height), resample, (left, 0, right, image.height))
+        left, right = 0, kept[0]
     image = image.resize((kept[0], kept[1]), resample, (left, top, right, bottom))
     if image.size == size:
         return image
-    canvas = Image.new("RGB", size, tuple(round(255 * mean) for mean in transform.mean))
+    canvas = Image.new("RGB", size, transform.padding)
     canvas.paste(image, ((size[0] - kept[0]) // 2, (size[1] - kept[1]) // 2))
     return canvas
 

@@ -94,7 +94,9 @@ class _Rewriter:
             graph.nodes.append(node)
 
     def _is_linear(self, node: NodeProto) -> bool:
-        return node.op_type == "MatMul" and np.ndim(self.graph.constants.get(node.input[1])) == 2
+        return (
+            node.op_type == "MatMul" and np.ndim(self.graph.constants.get(node.input[1], ())) == 2
+        )
 
     def _is_convolution(self, node: NodeProto) -> bool:
         """Only beside a ReLU is a fixed range safe. Depthwise ones would gain nothing."""
@@ -102,7 +104,7 @@ class _Rewriter:
             return False
         maker = self._makers.get(node.input[0])
         beside = self._ends_in_relu(node) or (maker is not None and maker.op_type == "Relu")
-        return beside and np.ndim(self.graph.constants.get(node.input[1])) == 4
+        return beside and np.ndim(self.graph.constants.get(node.input[1], ())) == 4
 
     def _ends_in_relu(self, node: NodeProto) -> bool:
         return {user.op_type for user in self._users.get(node.output[0], ())} == {"Relu"}

@@ -1,5 +1,6 @@
 """The record of how features were made, which travels with stores, arrays and models."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,15 @@ class Transform:
         check_choice("resize", self.resize, RESIZES)
         if not (0 < self.height <= MAX_INPUT_SIDE and 0 < self.width <= MAX_INPUT_SIDE):
             raise CautiousError(f"a backbone's input is limited to {MAX_INPUT_SIDE} pixels a side.")
+
+    @property
+    def scaled(self) -> tuple[int, int]:
+        """The height and the width that an image is resized to, or to cover or to fit within."""
+        return math.floor(self.height / self.crop_pct), math.floor(self.width / self.crop_pct)
+
+    @property
+    def padding(self) -> tuple[int, ...]:
+        return tuple(round(255 * mean) for mean in self.mean)
 
 
 @dataclass(frozen=True)

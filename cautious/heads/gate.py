@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cautious._base.sums import masked, row_log_sums, row_sums
+from cautious._base.tracing import TRACED
 from cautious.conformal.calibration import RowScores
 from cautious.conformal.scores import log_add
 from cautious.heads.blend import Measures
@@ -128,6 +129,9 @@ class Gate:
 
 def distance_totals(distances: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The last three of `Totals`, from (n, n_classes)."""
+    if TRACED.get():
+        counts = distances.isfinite().double().sum(1)
+        return distances.amin(1), distances.nan_to_num(posinf=0).sum(1), counts
     sums = row_sums(distances)
     counts = torch.full_like(sums, distances.shape[1])
     if len(gaps := sums.isinf().nonzero()[:, 0]):

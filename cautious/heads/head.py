@@ -52,6 +52,9 @@ class Head(ABC):
     @abstractmethod
     def unpack(cls, contents: Contents, tensors: Tensors, density: Any) -> Self: ...
 
+    def check_portable(self) -> None:  # noqa: B027
+        """Refuses if `score` cannot be traced into an ONNX graph."""
+
     def batches(self, x: Any, what: str) -> Iterator[tuple[slice, Any]]:
         for block in blocks(count_rows(x), self.batch_size(x), what):
             yield block, self.read(x, block)

@@ -84,6 +84,12 @@ class PrecomputedHead(Head):
         fits = not (x.is_mps and result.dtype == torch.float64)
         return (result if fits else result.float()).to(x.device)
 
+    def check_portable(self) -> None:
+        raise CautiousError(
+            "this model takes another model's outputs, so there is no network or head to export; "
+            "compare its conformity_scores with its thresholds_."
+        )
+
     def pack(self, tensors: Tensors) -> str:
         return self.kind
 

@@ -3,10 +3,11 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import softmax
+import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
+from torch import Tensor
 
 from cautious._base.arrays import Matrix, take
 from cautious._base.devices import CPU
@@ -64,7 +65,12 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         matrix = as_matrix(X)
         check_width(type(self).__name__, matrix, self.n_features_in_)
         check_columns(X, getattr(self, "feature_names_in_", None))
-        return softmax(_scaled(matrix, self.normalize_) @ self.coef_.T + self.intercept_, axis=1)
+        return self.probabilities(take(matrix, slice(None), CPU)).numpy()
+
+    def probabilities(self, rows: Tensor) -> Tensor:
+        """As `predict_proba`, for rows that have been checked."""
+        rows = (unit_length(rows) if self.normalize_ else rows).double()
+        return (rows @ torch.tensor(self.coef_).T + torch.tensor(self.intercept_)).softmax(1)
 
     def predict(self, X: Any) -> np.ndarray:
         best = self.predict_proba(X).argmax(1)

@@ -14,6 +14,7 @@ from cautious._base.arrays import to_numpy, to_tensor
 from cautious._base.errors import CautiousError
 from cautious._base.inputs import as_columns, as_matrix, as_rows, read_rows
 from cautious._base.tensor_file import Contents, Tensors, expect
+from cautious._base.tracing import TRACED
 from cautious.conformal.calibration import Scored
 from cautious.conformal.score_rule import ScoreRule, two_columns
 from cautious.conformal.scores import gated
@@ -81,12 +82,21 @@ class WrappedHead(Head):
 
     def score(self, batch: Any, log_total: Tensor | None = None) -> Scored:
         if self.density is not None and log_total is None:
-            log_total = self.density.log_total(self.density.space.encode(as_matrix(batch))).cpu()
-        p = probabilities_of(self.estimator, batch)
-        if not p.sum().isfinite():
+            rows = self.density.space.encode(batch if TRACED.get() else as_matrix(batch))
+            log_total = self.density.log_total(rows).cpu()
+        if TRACED.get():
+            p = self.wrapped.probabilities(batch)
+        elif not (p := probabilities_of(self.estimator, batch)).sum().isfinite():
             raise CautiousError("the estimator gave NaN probabilities; check its inputs.")
         scores = self.rule(p, batch) if log_total is None else gated(p, log_total, self.log_floor)
         return Scored(p, scores, log_total)
+
+    def check_portable(self) -> None:
+        if self.rule.conformity in ("aps", "raps") and self.rule.randomize:
+            raise CautiousError(
+                f"{self.rule.conformity} draws a number for each input, which an exported model "
+                "cannot; fit it with randomize=False, or with another conformity."
+            )
 
     def held_batches(self, held: CalibrationRows, x: Any) -> Iterator[tuple[np.ndarray, Scored]]:
         """Only the gate can leave rows out: the estimator must not have seen `x` or its kin."""

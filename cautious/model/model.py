@@ -156,7 +156,7 @@ class Model(Blueprint):
 
         return (
             Assessment(
-                self._scored(batch),
+                self.scored(batch),
                 self.calibration,
                 strata,
                 self.policy.novelty_level,
@@ -258,7 +258,7 @@ class Model(Blueprint):
         name = self.notes.class_names.get(str(label))
         return str(label) if name is None else f"{name} ({label})"
 
-    def _scored(self, batch: Any) -> Scored:
+    def scored(self, batch: Any) -> Scored:
         scored = self.head.score(batch)
         if self.strangers is None or scored.totals is None:
             return scored

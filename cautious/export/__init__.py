@@ -1,0 +1,1 @@
+"""A whole model as one ONNX file, which needs only ONNX Runtime."""
