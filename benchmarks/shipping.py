@@ -37,14 +37,17 @@ def figures(folder, backbone, precision):
     )
     made = [session.run(None, {"image": np.asarray(Image.open(f).convert("RGB"))}) for f in files]
     decisions, best, sets = (np.array(column) for column in list(zip(*made, strict=True))[:3])
-    same = np.array(DECISIONS)[decisions] == [row.decision for row in Predictor(path)(files)]
+    same = np.array(DECISIONS)[decisions] == [
+        row.decision for row in Predictor(path, precision=precision)(files)
+    ]
     truth = np.searchsorted(model.classes_, [photo.parent.name for photo in photos])
     wrong = (best[: len(truth)] != truth)[decisions[: len(truth)] == 0]
     times = race(
         {
             "exported": lambda: process(sys.executable, "-c", BARE, file, photos[0]),
             "predict": lambda: command("predict", path, photos[0]),
-        }
+        },
+        2,
     )
     shares = same.mean(), sets[np.arange(len(truth)), truth].mean(), wrong.mean()
     size = f"{file.stat().st_size / 1e6:.0f}"
@@ -57,7 +60,7 @@ def run():
         rows = [
             [f"{title}, {precision}", *figures(Path(folder), backbone, precision)]
             for title, backbone in BACKBONES.items()
-            for precision in ("auto", "int8")
+            for precision in ("float32", "auto", "int8")
         ]
     header = ["MB", "same decision", "coverage", "wrong", "first answer, s", "`cautious predict`"]
     return markdown_table(["", *header], rows)

@@ -53,6 +53,12 @@ def _broken_on_purpose(request, monkeypatch):
     )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Networks in int8 are converted anew, and the user's cache is left alone."""
+    os.environ["TORCH_HOME"] = str(tmp_path_factory.mktemp("torch"))
+
+
 def pytest_collection_finish():
     gc.freeze()  # Or every full collection would walk all that torch and the tests have imported.
 

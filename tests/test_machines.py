@@ -4,20 +4,25 @@ import os
 import pickle
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import timm
 import torch
 
 import cautious
 from cautious import CautiousClassifier, CautiousError, CautiousWarning, extract, load
 from cautious._base import devices, progress
+from cautious._base.devices import full_precision
 from cautious._base.distributed import process_group
 from cautious._base.tensor_file import Unusable
 from cautious.density import blocked, index
 from cautious.density.exact import best_kernel
 from cautious.density.rows import Rows
 from cautious.features.encoder import BackboneChoice, Encoder
+from cautious.features.weights import create_network, digest
 from cautious.model import file
 from tests.conftest import ROOT
 from tests.fake_cuda import FakeCuda
@@ -171,3 +176,42 @@ def test_a_log_gets_plain_lines_of_progress(photos, tiny, capsys, monkeypatch):
     log = capsys.readouterr().err
     assert "extracting: 60 of 60 images (100%)" in log.splitlines()[-1]
     assert log.replace("\n", "").isprintable()
+
+
+def test_inherited_precisions_stay_inherited():
+    backends, seen = torch.backends, []
+    switches = backends.mkldnn.conv, backends.mkldnn.matmul, backends.cuda.matmul
+    before = [switch.fp32_precision for switch in switches]
+    try:
+        for switch in switches[1:]:
+            switch.fp32_precision = "none"
+        backends.fp32_precision, switches[0].fp32_precision = "tf32", "bf16"
+        with full_precision():
+            seen.append([switch.fp32_precision for switch in switches])
+        backends.fp32_precision = "none"
+        seen.append([switch.fp32_precision for switch in switches])
+    finally:
+        backends.fp32_precision = "none"
+        for switch, value in zip(switches, before, strict=True):
+            switch.fp32_precision = value
+    assert seen == [["ieee"] * 3, ["bf16", "none", "none"]]
+
+
+def test_threads_take_turns_on_mps(tiny, monkeypatch):
+    encoder, inside = Encoder(BackboneChoice(tiny["backbone"], tiny["weights"], device="cpu")), []
+
+    def features(*_):
+        inside.append(1)
+        time.sleep(0.02)
+        return torch.full([1, 1], len(inside) * inside.pop())
+
+    encoder.device = torch.device("mps")
+    monkeypatch.setattr("cautious.features.encoder.within_memory", features)
+    with ThreadPoolExecutor(4) as pool:
+        assert max(row.item() for row in pool.map(encoder, [[None]] * 8)) == 1
+
+
+def test_weights_that_are_here_load_without_asking_the_hub(monkeypatch):
+    expected = digest(create_network("resnet18.a1_in1k", None))
+    monkeypatch.setattr(timm.models._hub, "hf_hub_download", lambda *_, **__: 1 / 0)
+    assert digest(create_network("resnet18", None)) == expected

@@ -173,3 +173,11 @@ def test_sparse_rows_get_a_clear_error():
     ):
         with pytest.raises(CautiousError, match=r"sparse.*toarray"):
             call(sparse.csr_array(x))
+
+
+def test_rows_are_recognised_in_a_large_class_also_from_other_hardware():
+    blobs = Blobs(classes=1, columns=400)
+    (x, y), new = blobs.draw(1100), blobs.draw(40)[0]
+    again = x[:40] + 0.05 * blobs.rng.normal(size=(40, 400))
+    seen = CautiousClassifier().fit(x, y).seen(np.concatenate([new, again]), y[:80])
+    assert seen.tolist() == [False] * 40 + [True] * 40

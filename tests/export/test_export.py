@@ -5,8 +5,6 @@ import subprocess
 import sys
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 import torch
 from PIL import Image
@@ -18,6 +16,7 @@ from cautious.features.spec import Transform
 from tests.conftest import ROOT
 from tests.support import Blobs, picture
 
+onnx, onnxruntime = map(pytest.importorskip, ("onnx", "onnxruntime"))
 pytestmark = pytest.mark.filterwarnings("ignore::cautious.CautiousWarning")
 DECISIONS = ["answer", "ambiguous", "unknown"]
 

@@ -209,3 +209,18 @@ def test_there_is_no_shortlist_where_the_gaussians_say_nothing():
     x = rng.normal(size=(200, 4))[y] * rng.choice([-1, 1], (4000, 1))
     model = CautiousClassifier().fit(x + 0.05 * rng.normal(size=x.shape), y)
     assert model.model_.head.plan is None
+
+
+def test_a_holdout_has_shortlists_only_among_very_many_classes(monkeypatch):
+    blobs = Blobs(classes=300, columns=64, spread=0.6)
+    model = CautiousClassifier().fit(*blobs.draw(10))
+    blobs.spread = 0.7
+    monkeypatch.setattr(shortlists, "_CLASS_PRODUCTS", 0)
+    exact = model.calibrate(*(holdout := blobs.draw(10))).model_.calibration.rows.scores
+    scores = np.take_along_axis(model.conformity_scores(holdout[0]), holdout[1][:, None], 1)
+    np.testing.assert_allclose(exact, scores[:, 0], atol=1e-4)
+    monkeypatch.setattr(shortlists, "_EXACT_CLASSES", 299)
+    rough = model.calibrate(*holdout).model_.calibration.rows.scores
+    assert (rough - exact).abs().max() > 1e-4
+    for level in (0.05, 0.1, 0.3):
+        assert (exact < rough.quantile(level)).double().mean() == pytest.approx(level, abs=0.005)
