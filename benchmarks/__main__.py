@@ -19,6 +19,7 @@ NAMES = (
     "service",
     "deployment",
     "traffic",
+    "labelling",
     "inspection",
     "scaling",
     "imagenet",

@@ -41,10 +41,11 @@ def serving(*arguments):
 
 @contextmanager
 def listening(*command):
-    """Gives the process, and the address that it prints."""
+    """Gives the process, and the address that it prints. The process has the whole `link`."""
     with started(*command) as (process, _, err):
         said = ""
-        while not (found := re.search(r"http://[\d.:]+(?=[^\d.:])", said := said + err.read())):
+        while not (found := re.search(r"(http://[\d.:]+)\S*(?=\n)", said := said + err.read())):
             assert process.is_alive(), said + err.read()
             time.sleep(0.02)
-        yield process, found[0]
+        process.link = found[0]
+        yield process, found[1]

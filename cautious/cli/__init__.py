@@ -21,6 +21,7 @@ from cautious.cli import (
     export,
     extract,
     inspect,
+    label,
     outliers,
     predict,
     serve,
@@ -69,6 +70,7 @@ def _options(
 
 for _command in (
     extract.extract,
+    label.label,
     inspect.inspect,
     compare.compare,
     calibrate.calibrate,

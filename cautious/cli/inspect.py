@@ -32,7 +32,7 @@ def inspect(
     overwrite: options.Overwrite = False,
     config: options.Config = None,
 ) -> None:
-    """Check labelled data for wrong labels, copies, strays and files that cannot be read."""
+    """Check data for wrong labels, copies, strays and files that cannot be read."""
     from cautious.cli import arguments
     from cautious.inspection import presenting
     from cautious.jobs import inspect as job

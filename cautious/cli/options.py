@@ -107,3 +107,9 @@ Verbose = Annotated[bool, Option("--verbose", help="Also list every class with i
 InPlace = Annotated[
     Path | None, Option("--output", "-o", help="Where to save. [default: in place]")
 ]
+Port = Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")]
+Host = Annotated[str, Option(help="Any address but loopback needs a token.")]
+Token = Annotated[
+    str | None,
+    Option(envvar="CAUTIOUS_TOKEN", help="A secret that every request must bring as its Bearer."),
+]

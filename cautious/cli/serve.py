@@ -8,19 +8,28 @@ from cautious._base.errors import CautiousError
 from cautious.cli import options
 from cautious.cli.output import note
 
-_EXTRA = ("fastapi", "fastapi_offline", "prometheus_client", "python_multipart", "uvicorn")
+_EXTRA = (
+    "fastapi",
+    "fastapi_offline",
+    "httptools",
+    "prometheus_client",
+    "python_multipart",
+    "uvicorn",
+)
+
+
+def check_extra() -> None:
+    if not all(map(find_spec, _EXTRA)):
+        raise CautiousError(
+            'serving needs the serve extra: in the checkout, pip install ".[serve]".'
+        )
 
 
 def serve(
     model: options.Model,
-    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
-    host: Annotated[str, Option(help="Any address but loopback needs a token.")] = "127.0.0.1",
-    token: Annotated[
-        str | None,
-        Option(
-            envvar="CAUTIOUS_TOKEN", help="A secret that every request must bring as its Bearer."
-        ),
-    ] = None,
+    port: options.Port = 8000,
+    host: options.Host = "127.0.0.1",
+    token: options.Token = None,
     journal: Annotated[
         Path | None,
         Option(help="The folder for decisions, images and labels. [default: beside the model]"),
@@ -43,14 +52,11 @@ def serve(
     config: options.Config = None,
 ) -> None:
     """Answer images over HTTP, with a page on which a person labels the others."""
-    if not all(map(find_spec, _EXTRA)):
-        raise CautiousError(
-            'serving needs the serve extra: in the checkout, pip install ".[serve]".'
-        )
+    check_extra()
     from cautious.features.encoder import BackboneChoice
     from cautious.jobs.policy import PolicyChanges
     from cautious.serve.deployment import Deployer
-    from cautious.serve.server import run
+    from cautious.serve.server import Address, run
 
     changes = PolicyChanges(
         alpha, max_error_rate=max_error_rate, confidence=confidence, no_error_rate=no_error_rate
@@ -59,4 +65,4 @@ def serve(
         model, BackboneChoice(backbone, weights, None, precision, device), changes, note
     )
     folder = journal or model.with_suffix(".journal")
-    run(deployer, folder, journal_size << 20, audit, host, port, token or None, steering)
+    run(deployer, folder, journal_size << 20, audit, Address(host, port, token or None), steering)

@@ -13,8 +13,8 @@ from cautious._base.progress import blocks
 from cautious.evaluation.listing import MOST_INPUTS
 from cautious.evaluation.row_results import RowResults
 from cautious.evaluation.slider import OUTCOMES, covered_at, outcomes_at
-from cautious.evaluation.thumbnails import address
 from cautious.features.feature_set import FeatureSet
+from cautious.features.thumbnails import address
 from cautious.sources.archive import locate, locations_of
 from cautious.sources.source import LABEL
 
@@ -48,7 +48,7 @@ def inputs(result: RowResults, data: FeatureSet) -> dict[str, Any]:
         "n_classes": len(model.classes),
         "paths": source.names.tolist(),
         "arrays": {name: _packed(values) for name, values in arrays.items()},
-        **_pictures(result, data, rows, chosen),
+        **_pictures(result, data, rows, chosen, outcomes),
     }
 
 
@@ -59,13 +59,13 @@ def _packed(values: np.ndarray) -> tuple[int, str]:
 
 
 def _pictures(
-    result: RowResults, data: FeatureSet, rows: np.ndarray, chosen: np.ndarray
+    result: RowResults, data: FeatureSet, rows: np.ndarray, chosen: np.ndarray, outcomes: np.ndarray
 ) -> dict[str, Any]:
     """By a row's place in `rows`: its picture, and its evidence; and the training rows in that."""
     images: dict[int, str | None] = {}
     evidence: dict[int, dict[int, list[int]]] = {}
     supports: dict[int, list[str | None]] = {}
-    places, spent = _by_interest(result, rows), 0
+    places, spent = _by_interest(result, rows, outcomes), 0
     locations = locations_of(data.source[rows[places]])
     near = list(_evidence(result, data, rows[places], chosen))
     files = sorted(
@@ -98,12 +98,14 @@ def _pictures(
     return {"images": images, "evidence": evidence, "supports": supports}
 
 
-def _by_interest(result: RowResults, rows: np.ndarray) -> np.ndarray:
+def _by_interest(result: RowResults, rows: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     """Places in `rows`. Each outcome takes its turn, and what went wrong takes three."""
     assert result.listing is not None
     start, order = result.listing.start, np.random.default_rng(0).permutation(len(rows))
     missed = ~covered_at(result, start) & result.labelled
-    kinds = (outcomes_at(result, start) + len(OUTCOMES) * missed)[rows][order]
+    # So does a row whose answer is wrong at some other notch.
+    ever = (outcomes == OUTCOMES.index("wrong")).any(1)
+    kinds = (outcomes[:, start] + len(OUTCOMES) * (missed | ever))[rows][order]
     queues = []
     for kind in np.unique(kinds)[::-1]:
         own, turns = order[kinds == kind][:_EXPLAINED], 3 if kind >= len(OUTCOMES) else 1
@@ -124,11 +126,11 @@ def _evidence(
     wanted, each = np.zeros((len(rows), len(model.classes)), dtype=bool), np.arange(len(rows))
     truth = result.truth[rows]
     wanted[each, chosen[rows]] = wanted[each[truth >= 0], truth[truth >= 0]] = True
-    # The one label of a set need not be the best guess.
-    assert result.listing is not None
-    single = result.listed["sizes"][rows, result.listing.start] == 1
-    member = (result.listed["members"][rows] >> result.listing.start & 1).argmax(1)
-    wanted[each[single], result.listed["labels"][rows, member][single]] = True
+    # The one label of a set need not be the best guess, at any notch.
+    sizes, members = result.listed["sizes"][rows], result.listed["members"][rows]
+    for notch, single in enumerate(sizes.T == 1):
+        member = (members >> notch & 1).argmax(1)
+        wanted[each[single], result.listed["labels"][rows, member][single]] = True
     numbers = {label: number for number, label in enumerate(model.classes.tolist())}
     for found in model.supports(Subset(data.features, rows), wanted, _SUPPORTS):
         yield {numbers[label]: near for label, near in found.items()}

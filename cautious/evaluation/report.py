@@ -22,7 +22,7 @@ from cautious.evaluation.slider import figures_at
 from cautious.evaluation.verdicts import judged
 from cautious.features.feature_set import FeatureSet
 
-_UNREADABLE = 1000
+_UNREADABLE = 10_000
 _PLOT_BOX = {"left": 0.18, "right": 0.96, "bottom": 0.19, "top": 0.95}
 
 
@@ -82,12 +82,15 @@ def write(
         ),
         plots=[_picture(plot, figures) for plot in drawn],
         box=_PLOT_BOX,
-        unreadable=data.unreadable[:_UNREADABLE],
-        n_unreadable=len(data.problems),
         state={
             "notches": notches,
             "start": listing.start,
             "n": len(result),
+            "unreadable": [
+                (data.inputs.names[at], why)
+                for at, why in sorted(data.problems.items())[:_UNREADABLE]
+            ],
+            "n_unreadable": len(data.problems),
             "n_other": int((~result.measured).sum()),
             "noun": "photo" if model.schema.backbone else "input",
             "budget": _budget(result, notches[0]),

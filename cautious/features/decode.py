@@ -17,6 +17,7 @@ from cautious.sources.source import Location, Member
 
 MAX_JPEG_PIXELS = 300_000_000
 MAX_PIXELS = 89_000_000  # Other formats cannot be shrunk while they are decoded.
+MAX_PROGRESSIVE_PIXELS = 65_000_000  # Such a JPEG holds 6 bytes a pixel, however it is shrunk.
 # Not everything that Pillow opens: for EPS it would start Ghostscript, which runs the file.
 _FORMATS = ("PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
@@ -124,6 +125,7 @@ def _loaded(decoder: Callable[[IO[bytes]], Image.Image], file: IO[bytes], side: 
     file.seek(0)
     image = decoder(file)
     limit = MAX_JPEG_PIXELS if image.format == "JPEG" else MAX_PIXELS
+    limit = MAX_PROGRESSIVE_PIXELS if image.info.get("progressive") else limit
     if image.width * image.height > limit:
         raise CautiousError(f"{image.width} × {image.height} pixels is over the limit of {limit:,}")
     image.draft(None, (side, side))

@@ -64,8 +64,12 @@ def is_store(path: Path) -> bool:
     return (path / _MARKER).is_file()
 
 
+def is_finished(path: Path) -> bool:
+    return (path / _INDEX).exists()
+
+
 def open_store(path: Path) -> FeatureSet:
-    if not (path / _INDEX).exists():
+    if not is_finished(path):
         raise CautiousError(f"the extraction into {path} has not finished; {_REMEDY}.")
     with tensor_file.reading(path / _INDEX, "feature index", VERSION, _REMEDY) as (index, tensors):
         columns = {name: texts(values) for name, values in index["columns"].items()}

@@ -1,4 +1,4 @@
-"""Everything that is worth a look in labelled data, as rows of a table."""
+"""Everything that is worth a look in data, as rows of a table."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -27,11 +27,27 @@ KINDS = {
         "They make a test look better than it is. Keep each photo in one split.",
         "bad",
     ),
+    "alike_across_splits": (
+        "Look-alikes across splits",
+        "Each may be a crop, another shot of the same thing, or chance. Compare the two.",
+        "ambiguous",
+    ),
     "copy_across_labels": ("Copies under two labels", "One of the labels is wrong.", "bad"),
     "wrong_label": ("Likely wrong labels", "Check them, from the first on.", "bad"),
     "no_class": ("Inputs that fit no class", "Remove those that do not belong.", "ambiguous"),
     "copy": ("Other copies", "A fit counts them once, so they do no harm.", "unknown"),
 }
+
+# What to do with a finding's own input, which is the suspect of a pair.
+ACTIONS = {
+    "copy_across_splits": "Remove this one",
+    "alike_across_splits": "Remove this one if they show the same thing",
+    "copy_across_labels": "Relabel or remove this one",
+    "wrong_label": "Check this label",
+    "no_class": "Remove it if it does not belong",
+    "copy": "This one can go",
+}
+_SAME_IMAGE = 0.9  # The cosine from which two rows are one picture, saved or scaled again.
 
 _Input = tuple[str, Any, str]  # Its path, label and split.
 
@@ -60,15 +76,19 @@ def inspect(
     data: FeatureSet, groups: str | None, alpha: float, device: str, seed: int
 ) -> Inspection:
     unread, loose = data.inputs[~data.readable], data.source[~data.source.labelled()]
+    if bare := len(loose) == len(data):  # Then all are judged as one class, for their copies.
+        loose = loose[:0]
     findings = [
         Finding("unreadable", *row, reason)
         for row, (_, reason) in zip(_described(unread), data.unreadable, strict=True)
     ] + [Finding("unlabelled", *row, "It is in no class.") for row in _described(loose)]
-    rows = data.rows(data.source.labelled()) if 0 < len(loose) < len(data) else data
-    given = rows.features, rows.source.labels(), rows.source.groups(groups) if groups else None
+    rows = data.rows(data.source.labelled()) if len(loose) else data
+    given = rows.features, rows.source.column(LABEL), rows.source.groups(groups) if groups else None
     judged = judge(Corpus.of(Given(*given)), device, seed)
     findings += _judged(judged, rows, seed)
-    figures = {"n": len(data.inputs), **_census(rows.source, alpha)}
+    figures = {"n": len(data.inputs), **_census(rows.source, alpha)} | (
+        {"classes": {}} if bare else {}
+    )
     figures["counts"] = {kind: sum(one.kind == kind for one in findings) for kind in KINDS}
     return Inspection(data, findings, figures, judged.kin.shoots)
 
@@ -79,7 +99,7 @@ def _described(source: Source) -> list[_Input]:
 
 
 def _census(source: Source, alpha: float) -> dict[str, Any]:
-    labels, classes = np.unique(source.labels(), return_inverse=True)
+    labels, classes = np.unique(source.column(LABEL), return_inverse=True)
     names, splits = np.unique(source.splits(), return_inverse=True)
     table = np.zeros((len(labels), len(names)), dtype=np.int64)
     np.add.at(table, (classes, splits), 1)
@@ -123,12 +143,14 @@ def _judged(judged: Judgement, data: FeatureSet, seed: int) -> list[Finding]:
         ):
             note(kind, row, detail, ids[other], float(cosine))
 
-    copied(
-        "copy_across_splits",
-        copies.other_split,
-        "Another split has the same image, or one very like it.",
-    )
-    copied("copy_across_labels", copies.other_label, "It seems to have another label too.")
+    leaks, clashes = copies.other_split, copies.other_label
+    same = leaks.cosines >= _SAME_IMAGE
+    copied("copy_across_splits", leaks.where(same), "Another split has the same image.")
+    copied("alike_across_splits", leaks.where(~same), "Another split has an image very like it.")
+    swap = judged.suspicion[clashes.rows] > judged.suspicion[clashes.queries]
+    ones, others = np.where(swap, clashes[1::-1], clashes[:2])
+    detail = "It has two labels, and this one fits it less well."
+    copied("copy_across_labels", Pairs(ones, others, clashes.cosines), detail)
     lone = density.minor[density.classes]  # Such a label is often a slip of the hand.
     odd = (judged.familiarity < _ODD) | find_strays(
         density.space, density.rows, judged.kin, _LENIENCY

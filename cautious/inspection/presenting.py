@@ -10,10 +10,11 @@ import numpy as np
 from cautious._base.errors import listing
 from cautious._base.text import counted
 from cautious.evaluation.pages import write_page
-from cautious.evaluation.thumbnails import address
-from cautious.inspection.findings import KINDS, Inspection
+from cautious.features.thumbnails import address
+from cautious.inspection.findings import ACTIONS, KINDS, Inspection
 from cautious.sources.archive import locations_of
 
+_ABOUT_LABELS = ("unlabelled", "copy_across_labels", "wrong_label")
 _CARDS, _SIDE = 120, 200  # For each kind of finding.
 
 
@@ -21,7 +22,8 @@ def overview(inspection: Inspection) -> str:
     figures = inspection.figures
     splits = ", ".join(f"{name} has {count:,}" for name, count in figures["splits"].items())
     classes = counted(len(figures["classes"]), "class", "classes")
-    return f"Found {counted(figures['n'], 'input')} in {classes}{f': {splits}' if splits else ''}."
+    classes = f"in {classes}" if figures["classes"] else "without labels"
+    return f"Found {counted(figures['n'], 'input')} {classes}{f': {splits}' if splits else ''}."
 
 
 def notes(inspection: Inspection) -> list[str]:
@@ -35,14 +37,15 @@ def notes(inspection: Inspection) -> list[str]:
         found.append(
             "The photos seem to come in shoots. If you know them, name them with --groups."
         )
-    return found
+    return [*found, "These lists can be incomplete, and not all that they name is at fault."]
 
 
 def kinds(inspection: Inspection) -> list[dict[str, Any]]:
     return [
-        {"name": name, "title": title, "advice": advice, "tone": tone}
+        {"name": name, "title": title, "advice": advice, "tone": tone, "action": ACTIONS.get(name)}
         | {"findings": [one for one in inspection.findings if one.kind == name]}
         for name, (title, advice, tone) in KINDS.items()
+        if inspection.figures["classes"] or name not in _ABOUT_LABELS
     ]
 
 

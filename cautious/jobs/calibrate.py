@@ -28,6 +28,7 @@ from cautious.model.corpus import Given
 from cautious.model.model import Model
 from cautious.model.settings import Policy, Settings, check_unchanged
 from cautious.sources.levels import level_of
+from cautious.sources.provenance import drawn_at_random
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ def calibrate(
     else:
         settings = _settings(request, reader.choice.device)
         parts = _read(data, holdout, recipe, settings, reader)
-        policy = request.changes.applied(Policy(), np.unique(parts.train.source.labels()))
+        named = parts.train.source.select(parts.train.source.labelled())
+        policy = request.changes.applied(Policy(), np.unique(named.labels()))
         make = partial(fit, settings, policy, recipe=recipe)
         model, test = make(parts), parts.test
         with changing(output) if output.exists() else nullcontext():
@@ -93,7 +95,12 @@ def calibrate(
 def fit(settings: Settings, policy: Policy, parts: Division, recipe: Recipe) -> Model:
     """A KDE, or for a wrapper's settings a `LinearProbe`."""
     held = None if parts.holdout is None else division.arguments(parts.holdout, Recipe(), recipe)
-    make = partial(wrapped.fit, LinearProbe()) if settings.wraps else changes.fit
+    drawn = drawn_at_random(parts.train.source)
+    make = (
+        partial(wrapped.fit, LinearProbe())
+        if settings.wraps
+        else partial(changes.fit, sampled=drawn)
+    )
     model = make(settings, policy, division.arguments(parts.train, recipe), held)
     return annotated(model, parts, recipe)
 

@@ -15,6 +15,7 @@ from cautious.model.corpus import Given
 from cautious.model.model import Model
 from cautious.model.settings import Settings
 from cautious.sources import imagenet
+from cautious.sources.provenance import by_person, drawn_at_random
 from cautious.sources.source import LABEL, TEST, TRAIN, TRAINED, VAL, Source
 
 
@@ -49,7 +50,8 @@ def split_for(source: Source, *wanted: str) -> np.ndarray:
     """(n,) bool: the first of the `wanted` splits that has labels, or everything if none has."""
     splits, labelled = source.splits(), source.labelled()
     found = (splits == name for name in wanted if ((splits == name) & labelled).any())
-    return next(found, np.ones(len(source), dtype=bool))
+    drawn = drawn_at_random(source)  # In a table from `label`, only those are a fair test.
+    return next(found, np.ones(len(source), dtype=bool) if drawn is None else drawn)
 
 
 def holdout_rows(source: Source) -> np.ndarray:
@@ -59,8 +61,10 @@ def holdout_rows(source: Source) -> np.ndarray:
 
 def fitting_rows(source: Source) -> np.ndarray:
     """(n,) bool: all but a test split that stands beside other rows, and a stray folder that has
-    none of the classes.
+    none of the classes. A model's own labels teach nothing.
     """
+    if (own := by_person(source)) is not None:
+        return own
     splits, labels = source.splits(), source.column(LABEL)
     odd = ~np.isin(splits, [TRAIN, VAL, TEST, ""]) & (len(np.unique(splits)) > 1)
     if odd.any():
@@ -75,13 +79,23 @@ def fitting_rows(source: Source) -> np.ndarray:
 
 
 def has_test(source: Source) -> bool:
-    return not split_for(source, TEST).all()
+    return by_person(source) is None and not split_for(source, TEST).all()
 
 
 def divide(
     data: FeatureSet, holdout: FeatureSet | None, recipe: Recipe, settings: Settings, has_test: bool
 ) -> Division:
     """A val split sets the thresholds: half of it, unless the data also `has_test` split."""
+    if (drawn := drawn_at_random(data.source)) is not None:
+        if recipe.test_fraction or recipe.holdout_fraction:
+            raise CautiousError(
+                "a table from label has its own random rows; leave out the fraction."
+            )
+        if holdout is None and settings.wraps:
+            return Division(data.rows(~drawn & data.source.labelled()), data.rows(drawn), None)
+        return Division(
+            data if holdout is None else data.rows(data.source.labelled()), holdout, None
+        )
     in_val = data.source.splits() == VAL
     fraction = recipe.holdout_fraction
     if in_val.any() and not in_val.all():
@@ -106,7 +120,10 @@ def arguments(
     source, wanted = data.source, wanted or needed
     groups = column(source, needed.groups, wanted.groups, "groups")
     sites = column(source, needed.by, wanted.by, "sites")
-    labels = np.full(len(source), None) if strangers else source.labels()
+    if strangers or by_person(source) is not None:  # There, a blank says that no class fits.
+        labels = np.where(source.labelled() & (not strangers), source.column(LABEL), np.array(None))
+    else:
+        labels = source.labels()
     return Given(data.features, labels, groups, source.files(), sites)
 
 

@@ -1,10 +1,9 @@
-"""What is wrong with labelled data."""
+"""What is wrong with data."""
 
 from pathlib import Path
 
 from cautious._base.errors import check_share
 from cautious.evaluation import pages
-from cautious.features.feature_set import inputs_of
 from cautious.features.store import check_readable
 from cautious.inspection import findings, presenting
 from cautious.inspection.findings import Finding, Inspection
@@ -30,8 +29,6 @@ def inspect(
     if report is not None:
         pages.check_output(report, overwrite)
     (found,) = reader.find((data, None))
-    if not (source := inputs_of(found)).labelled().any():
-        source.labels()  # It says how to give some.
     reader.announce(found, hint=groups is None)
     rows = reader.features(found)
     check_readable(rows.inputs, rows.problems)

@@ -19,7 +19,9 @@ from cautious.model import changes, file
 from cautious.model.changes import Tally
 from cautious.model.corpus import Given
 from cautious.model.model import Model
-from cautious.use.journal import Journal, is_journal
+from cautious.sources.provenance import drawn_at_random
+from cautious.use.database import is_journal
+from cautious.use.journal import Journal
 
 _LATEST_AUDITS = 1000  # So many stand for the inputs as they are now.
 
@@ -70,13 +72,13 @@ def _from_journal(model: Model, folder: Path) -> tuple[Model, Tally]:
         holding, withdrawn, foreign = journal.labels(model.schema.backbone)
     if foreign:
         warn(f"{foreign:,} labelled inputs went through another backbone, and cannot be used.")
-    corpus, usable = model.learned[0], np.ones(len(holding.labels), dtype=bool)
+    corpus, usable = model.learned[0], ~holding.superseded
     named = np.array([label for label in holding.labels if label is not None], dtype=str)
     if found := twins(corpus.names, named):  # One slip should not hold up all other labels.
-        usable = np.array([label not in found for label in holding.labels])
-        slips = listing(np.array(holding.paths)[~usable])
+        slipped = np.array([label in found for label in holding.labels])
+        slips, usable = listing(np.array(holding.paths)[slipped]), usable & ~slipped
         warn(f"{about_twins(found)}, so {slips} must be labelled again to be used.")
-    x, labels, sampled, paths, sites = (np.asarray(column)[usable] for column in holding)
+    x, labels, sampled, paths, sites = (np.asarray(column)[usable] for column in holding[:5])
     if corpus.groups.any() and len(labels):
         sampled = np.zeros(len(labels), dtype=bool)
         warn(
@@ -86,7 +88,10 @@ def _from_journal(model: Model, folder: Path) -> tuple[Model, Tally]:
     given = Given(
         x, labels, np.full(len(labels), ""), paths, sites if len(model.calibration.sites) else None
     )
-    gone = Given(withdrawn.features, withdrawn.labels, None, withdrawn.paths)
+    earlier = (np.array(column)[holding.superseded] for column in (holding.labels, holding.paths))
+    gone = Given(
+        None, [*withdrawn.labels, *next(earlier)], None, [*withdrawn.paths, *next(earlier)]
+    )
     later = sampled[::-1].cumsum()[::-1] <= _LATEST_AUDITS
     return changes.update(model, given, sampled, gone, later)
 
@@ -102,7 +107,8 @@ def _from_data(
     if strangers and random_sample:
         raise CautiousError("strangers alone are no random sample of the inputs; drop one option.")
     arguments = division.arguments(rows, recipe, recipe := recipe.following(model), strangers)
-    model, tally = changes.update(model, arguments, random_sample)
+    drawn = drawn_at_random(rows.source)
+    model, tally = changes.update(model, arguments, random_sample if drawn is None else drawn)
     caveat = model.notes.caveat or (division.caveat(rows.source) if random_sample else None)
     names = rows.source.class_names | model.notes.class_names
     return model.with_notes(caveat=caveat, class_names=names, site_column=recipe.by), tally

@@ -39,20 +39,33 @@ class Tally(NamedTuple):
         return bool(self.trained or self.calibrated or self.withdrawn)
 
 
-def fit(settings: Settings, policy: Policy, given: Given, holdout: Given | None = None) -> Model:
-    """As `CautiousClassifier.fit`."""
+def fit(
+    settings: Settings,
+    policy: Policy,
+    given: Given,
+    holdout: Given | None = None,
+    sampled: np.ndarray | None = None,
+) -> Model:
+    """As `CautiousClassifier.fit`. If only the `sampled` rows, (n,) bool, were drawn at random,
+    those alone set the thresholds, and a label may be None.
+    """
     if settings.n_neighbors:
         import_faiss()
     schema = Schema.of(settings.estimator, given.x)
-    corpus = Corpus.of(given._replace(x=schema.check(given.x)))
-    kind = decide_kind(corpus.x, corpus.codes, settings.normalize)
+    corpus = Corpus.of(given._replace(x=schema.check(given.x)), sampled is not None)
+    if not len(corpus.names):
+        raise CautiousError("every row is a stranger; add rows of some class.")
+    kind = decide_kind(corpus.x, corpus.codes + corpus.nameless.any(), settings.normalize)
     plan = Blueprint(settings, policy, replace(schema, kind=kind), Notes(Paths.of(given.paths)))
     corpus = corpus.without_blanks(kind)
     if len(absent := corpus.names[corpus.counts(corpus.trains) == 0]):
         raise CautiousError(f"every row of {listing(absent)} is all zeros; check those features.")
     if found := twins(corpus.names[:0], corpus.names):
         warn(f"{about_twins(found)}; if they are one class, give them one label.")
-    if holdout is None:
+    if holdout is None and sampled is not None:
+        check_untrained(given.x)
+        corpus = corpus.marked(calibrates=sampled[corpus.places], pooled=sampled[corpus.places])
+    elif holdout is None:
         sizes = np.unique(corpus.sites[corpus.sites != ""], return_counts=True)[1]
         wanted = np.clip(_SITE_ROWS / sizes.min(initial=len(corpus)) * len(corpus), *_POOL_ROWS)
         corpus = _sampled(plan, corpus, wanted / len(corpus), len(corpus.names))

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from threading import Lock
 
 from xxhash import xxh3_64_hexdigest
 
@@ -56,9 +57,10 @@ class Deployer:
         changes: PolicyChanges,
         log: Callable[[str], object],
     ) -> None:
-        self.path, self.log, self._choice, self._changes = path, log, choice, changes
+        self.path, self.log, self.choice, self._changes = path, log, choice, changes
         self.refusal: str | None = None  # Why the file as it is now is not in service.
         self._stamp: object = None
+        self._lock = Lock()
 
     def start(self) -> None:
         self._stamp = self._stamped()
@@ -66,6 +68,10 @@ class Deployer:
 
     def refresh(self) -> None:
         """Takes up the file if it has changed and is sound. Otherwise the old model goes on."""
+        with self._lock:
+            self._refresh()
+
+    def _refresh(self) -> None:
         if (stamp := self._stamped()) == self._stamp:
             return
         self._stamp = stamp
@@ -78,12 +84,12 @@ class Deployer:
             self.log(f"{self.path} has changed, and model {self.current.id} is now in service.")
 
     def _loaded(self, old: Deployment | None) -> Deployment:
-        model = load_model(self.path, self._choice.device, self._changes)
+        model = load_model(self.path, self.choice.device, self._changes)
         spec, encoder = model.schema.backbone, old.predictor.encoder if old else None
         if spec is not None and (encoder is None or not spec.same_as(encoder.spec)):
-            encoder = Encoder(replace(self._choice, like=spec))
-        elif encoder is None and self._choice.name:
-            encoder = Encoder(self._choice)
+            encoder = Encoder(replace(self.choice, like=spec))
+        elif encoder is None and self.choice.name:
+            encoder = Encoder(self.choice)
         new = Deployment(Predictor(model, backbone=encoder), Monitor(model), time.time())
         # The same model, saved again, must not silence its alarm.
         return replace(new, monitor=old.monitor) if old and old.basis == new.basis else new

@@ -1,4 +1,4 @@
-"""Who may ask: not other sites' pages, and beyond loopback only those with the token."""
+"""Who may ask: not other sites' pages, and for anything private only those with the secret."""
 
 from hmac import compare_digest
 from ipaddress import ip_address
@@ -8,7 +8,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-PUBLIC = ("/", "/docs", "/openapi.json")  # With /static/, these hold no data.
+PUBLIC = ("/", "/docs", "/openapi.json", "/alive")  # With /static/, these hold no data.
+_KEYLESS = ("predict", "feedback", "health", "metrics")
 _POLICY = "default-src 'none'; connect-src 'self'; img-src 'self' data:; frame-ancestors 'none'; "
 _OWN_CODE = "script-src 'self'; style-src 'self'; base-uri 'none'; form-action 'none'"
 _SWAGGER_CODE = "script-src 'self' 'unsafe-inline'; style-src 'self' 'unsafe-inline'"
@@ -28,8 +29,8 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self.app, self.token = app, token
+    def __init__(self, app: ASGIApp, token: str | None, key: str | None) -> None:
+        self.app, self.token, self.key = app, token, key
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -47,25 +48,30 @@ class Guard:
 
     def _refusal(self, scope: Scope) -> JSONResponse | None:
         headers, path = Headers(scope=scope), scope["path"]
-        host, origin = headers.get("host", ""), headers.get("origin")
-        # A site can point its own name at loopback, and would then count as this origin.
-        if self.token is None and not is_loopback(_name(host)):
-            return _error(403, "Without a token, this server answers only at localhost.")
         if scope["method"] in ("GET", "HEAD") and (path in PUBLIC or path.startswith("/static/")):
             return None
-        site = headers.get("sec-fetch-site")
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        secret = self.token or self.key
+        if (
+            secret
+            and scheme.lower() == "bearer"
+            and compare_digest(given.encode("latin-1"), secret.encode())
+        ):
+            return None
+        host, origin, site = (headers.get(name) for name in ("host", "origin", "sec-fetch-site"))
         own_origin = site == "same-origin" or origin is None or origin.partition("://")[2] == host
         if not own_origin or site not in (None, "none", "same-origin"):
             return _error(403, "Pages from other sites may not use this server.")
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        if self.token is None or (
-            scheme.lower() == "bearer"
-            and compare_digest(given.encode("latin-1"), self.token.encode())
-        ):
-            return None
-        refusal = _error(401, "Send the server's token in the header Authorization: Bearer TOKEN.")
-        refusal.headers["www-authenticate"] = "Bearer"
-        return refusal
+        # Behind a proxy every request comes from loopback, so that proves nothing.
+        if self.token or (self.key and path.split("/")[1] not in _KEYLESS):
+            kind = "server's token" if self.token else "key from the server's link"
+            refusal = _error(401, f"Send the {kind} in the header Authorization: Bearer SECRET.")
+            refusal.headers["www-authenticate"] = "Bearer"
+            return refusal
+        # A site can point its own name at loopback, and would then count as this origin.
+        if not is_loopback(_name(host or "")):
+            return _error(403, "Without a token, this server answers only at localhost.")
+        return None
 
 
 def _name(host: str) -> str:

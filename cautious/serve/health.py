@@ -6,10 +6,10 @@ import numpy as np
 
 from cautious.evaluation.verdicts import Figures, interval, judged
 from cautious.model.model import Model
-from cautious.use.journal import Audit
+from cautious.use.audits import Audit
 
 _FEWEST, _ERRORS = 300, 15  # A verdict is on so many of the latest audits, or room for these.
-_RELABEL = "Label the queue, and run cautious update with the journal."
+_RELABEL = "Label the queue, and teach the model: on the review page, or with cautious update."
 # From the gravest on. The status is the first that holds.
 _REMEDIES = {
     "failing": "Make room on its disk, raise --journal-size, or restore it.",

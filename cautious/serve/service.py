@@ -1,25 +1,30 @@
 """What the server does, apart from HTTP."""
 
 import random
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any, NamedTuple
-from unicodedata import normalize
 
 import numpy as np
 import torch
+from xxhash import xxh3_128_hexdigest
 
-from cautious._base.errors import CautiousError
-from cautious._base.labels import class_numbers, labels_like
-from cautious.evaluation.thumbnails import compact
+from cautious._base.labels import class_numbers
 from cautious.features import extraction
+from cautious.features.thumbnails import compact
+from cautious.model.model import Model
 from cautious.model.prediction import Prediction
 from cautious.serve import health
 from cautious.serve.batching import Batcher
 from cautious.serve.deployment import Deployer, Deployment
-from cautious.use.journal import Audit, Entry, Journal, JournalError
+from cautious.serve.desk import Desk
+from cautious.serve.teacher import Teacher
+from cautious.use import audits
+from cautious.use.audits import Audit
+from cautious.use.database import JournalError
+from cautious.use.journal import Entry, Journal
 from cautious.use.pilot import Pilot, Ticket
 
-MAX_LABEL_LENGTH = 200
 _UNCHECKED_AUDITS = 20
 _KEPT_BYTES, _KEPT_SIDE = 400_000, 1024  # A larger file is shrunk for the review.
 
@@ -28,13 +33,15 @@ class Upload(NamedTuple):
     content: bytes
     name: str | None
     site: str | None = None
+    trial: bool = False  # It leaves no trace.
 
 
-class Service:
+class Service(Desk):
     def __init__(
         self, deployer: Deployer, journal: Journal, audit: float, steers: bool = True
     ) -> None:
-        self.deployer, self.journal = deployer, journal
+        super().__init__(journal)
+        self.deployer, self.teacher = deployer, Teacher(deployer, journal)
         self.journal_fault: str | None = None
         self.pilot = Pilot(audit, random.SystemRandom(), steers, journal.state("steering"))
         self.pilot.standing(deployer.current.model)
@@ -42,37 +49,28 @@ class Service:
         encoder = deployer.current.predictor.encoder
         self.batcher = Batcher(self._predict, *extraction.streams(), encoder.batch_size)
 
-    def label(self, number: int, label: str | int | None) -> dict[str, Any] | None:
-        """None if there is no such input. A `label` of None says that no class fits."""
-        classes, name = self.deployer.current.model.classes, None
-        if label is not None:
-            name = str(label)
-            if class_numbers(classes, [name])[0] < 0:
-                name = " ".join(normalize("NFC", name).split())
-                if not 0 < len(name) <= MAX_LABEL_LENGTH or not name.isprintable():
-                    raise CautiousError(
-                        f"a label has 1 to {MAX_LABEL_LENGTH} printable characters; send null if "
-                        "no class fits."
-                    )
-            label = labels_like(classes, np.array([name])).tolist()[0]
-        if not self._set_label(number, None if label is None else str(label), True):
-            return None
-        new = label is not None and class_numbers(classes, [label])[0] < 0
-        return {"id": number, "label": label, "new_class": bool(new)}
+    def close(self) -> None:
+        self.batcher.close()
 
-    def withdraw(self, number: int) -> bool:
-        """Whether there is such an input."""
-        return self._set_label(number, None, False)
+    @property
+    def model(self) -> Model:
+        return self.deployer.current.model
+
+    def queue(self, count: int) -> Iterable[int]:
+        return self.journal.waiting(count)
+
+    def progress(self) -> dict[str, Any]:
+        return {"waiting": self.journal.counts()["waiting"]}
 
     def health(self) -> dict[str, Any]:
         deployment = self.deployer.current
         model, monitor = deployment.model, deployment.monitor
         alpha = model.policy.alpha
         try:
-            audits, reasons = self._audits(deployment)
+            checks, reasons = self._audits(deployment)
             counts = self.journal.counts()
         except JournalError as error:
-            audits, counts, reasons, self.journal_fault = {}, {}, [], str(error)
+            checks, counts, reasons, self.journal_fault = {}, {}, [], str(error)
         if self.journal_fault or counts["full"]:
             why = self.journal_fault or "the journal is full."
             reasons.append(("failing", f"New inputs cannot be audited or reviewed, since {why}"))
@@ -98,14 +96,17 @@ class Service:
                 "inputs": monitor.count,
             },
             "steering": self.pilot.standing(model),
-            **audits,
+            **checks,
             "journal": counts | {"fault": self.journal_fault},
         }
 
     def _audits(self, deployment: Deployment) -> tuple[dict[str, Any], list[tuple[str, str]]]:
         """Their part of `health`, and the reasons for a status that they give."""
         model, journal = deployment.model, self.journal
-        latest, unchecked = journal.latest_audits(deployment.id), journal.unchecked()
+        latest, (unchecked, skipped) = (
+            audits.latest(journal, deployment.id),
+            audits.unlabelled(journal),
+        )
         reasons = health.broken(found := health.verdicts(model, latest))
         if unchecked >= _UNCHECKED_AUDITS:
             why = f"The latest {unchecked:,} audits have no label, so no promise is being checked."
@@ -131,19 +132,22 @@ class Service:
                 "steering": steering,
                 "recent": own,
             }
-        audit = {"share": self.pilot.audit, **health.error_figures(*journal.audit())} | {
-            "this_model": health.error_figures(*journal.audit(deployment.id)),
+        audit = {"share": self.pilot.audit, **health.error_figures(*audits.totals(journal))} | {
+            "this_model": health.error_figures(*audits.totals(journal, deployment.id)),
             "recent": found,
             "unchecked": unchecked,
+            "skipped": skipped,
         }
         return {"audit": audit, "sites": sites}, reasons
 
-    def _set_label(self, number: int, label: str | None, labelled: bool) -> bool:
+    def set_label(
+        self, number: int, label: str | None, labelled: bool, reviewer: str, replace: bool
+    ) -> bool:
         def steer(ticket: Ticket) -> dict[str, Any]:
             return self.pilot.learn(ticket, label, labelled, kept=True)
 
         try:
-            return self.journal.set_label(number, label, labelled, steer)
+            return self.journal.set_label(number, label, labelled, steer, reviewer, replace)
         except JournalError as error:
             self.journal_fault = str(error)
             raise
@@ -152,11 +156,25 @@ class Service:
         """For each, its prediction's fields with an id, or why it cannot be read."""
         deployment = self.deployer.current
         rows = extraction.batch_rows(deployment.predictor.encoder, [one.content for one in uploads])
-        readable = [
-            (one, row) for one, row in zip(uploads, rows, strict=True) if not isinstance(row, str)
+        pairs = list(zip(uploads, rows, strict=True))
+        real = [(one, row) for one, row in pairs if not (isinstance(row, str) or one.trial)]
+        replies = iter(self._decided(deployment, real) if real else ())
+        return [
+            row
+            if isinstance(row, str)
+            else self._tried(deployment, one, row)
+            if one.trial
+            else next(replies)
+            for one, row in pairs
         ]
-        replies = iter(self._decided(deployment, readable) if readable else ())
-        return [row if isinstance(row, str) else next(replies) for row in rows]
+
+    def _tried(self, deployment: Deployment, upload: Upload, row: np.ndarray) -> dict[str, Any]:
+        model = deployment.model
+        (batch,) = model.assess(
+            row[None], sites=class_numbers(model.calibration.sites, [upload.site or ""])
+        )
+        ((made, _),) = self.pilot.copy().decide(model, batch)
+        return {"id": None, **asdict(made), "model": deployment.id}
 
     @torch.inference_mode()
     def _decided(
@@ -190,4 +208,5 @@ class Service:
         if ticket.audited or prediction.decision != "answer":
             small = len(upload.content) <= _KEPT_BYTES
             image = upload.content if small else compact(upload.content, _KEPT_SIDE, "JPEG")
-        return Entry(upload.name, asdict(prediction), features, ticket, image, upload.site)
+        digest = xxh3_128_hexdigest(upload.content)
+        return Entry(upload.name, asdict(prediction), features, ticket, image, upload.site, digest)

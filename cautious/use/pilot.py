@@ -76,6 +76,12 @@ class Pilot:
             self._careful = None
             return {ticket.helm: helm.bearing.plain()} if kept else {}
 
+    def copy(self) -> "Pilot":
+        """One that decides as this does now, and changes nothing here."""
+        with self._lock:
+            bearings = {key: bearing.plain() for key, bearing in self._bearings.items()}
+        return Pilot(0, Random(0), self._steers, bearings)
+
     def standing(self, model: Model, site: str = _OTHERS) -> dict[str, Any] | None:
         """A site's cutoff, where None answers nothing; None if it is not steered."""
         with self._lock:

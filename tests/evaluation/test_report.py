@@ -1,6 +1,7 @@
 """The page, driven in headless Chromium."""
 
 import re
+import shutil
 from contextlib import contextmanager
 
 import numpy as np
@@ -92,10 +93,12 @@ def test_everything_follows_the_slider_as_evaluate_would(browser, cli, work):
             assert (next(iter(rows)), rows["stray"][:2]) == ("stray", ["6", "not in the model"])
             for label, own in figures["classes"].items():
                 assert int(rows[label][1][:-1]) == pytest.approx(100 * own["coverage"], abs=0.51)
-        guesses = model.predict(data.features)[:, None] == model.classes_
-        counts = np.where(sets.any(1)[:, None], sets, guesses)[data.labels == "plain"].sum(0)[:2]
+        page.fill("#slider", "9")
+        alpha = round(1 - float(page.inner_text("#level")[:-1]) / 100, 3)
+        answers = np.array([row.answer for row in model.decide(data.features, alpha)])
+        counts = (answers[data.labels == "stray", None] == model.classes_).sum(0)
         rival = page.locator(
-            "#classes tr:has(td:first-child :text-is('plain')) .words button"
+            "#classes tr:has(td:first-child :text-is('stray')) .words button"
         ).first
         assert rival.text_content() == f"{model.classes_[counts.argmax()]} ({counts.max()})"
         rival.click()
@@ -127,10 +130,10 @@ def test_a_miss_shows_its_evidence_and_a_wrong_answer_is_red(browser, cli, work)
 @pytest.mark.parametrize(
     ("count", "spread", "options", "verdict"),
     [
-        (500, 0.9, [], "Promise kept"),
-        (500, 1.4, [], "Promise broken"),
-        (3, 1, [], "Too few to tell"),
-        (500, 0.9, ["--max-error-rate", 0.05], "Promise kept"),
+        (500, 0.9, [], "promise kept"),
+        (500, 1.4, [], "promise broken"),
+        (3, 1, [], "too few to tell"),
+        (500, 0.9, ["--max-error-rate", 0.05], "promise kept"),
     ],
 )
 def test_the_verdict_on_rows_of_an_npz(browser, cli, tmp_path, count, spread, options, verdict):
@@ -144,11 +147,43 @@ def test_the_verdict_on_rows_of_an_npz(browser, cli, tmp_path, count, spread, op
     arguments = tmp_path / "m", tmp_path / "test.npz", "--report", tmp_path / "r.html", "--json"
     figures = cli("evaluate", *arguments).json
     with opened(browser, tmp_path / "r.html") as page:
-        assert page.locator("#verdicts b").all_text_contents() == [verdict] * (1 + bool(options))
-        assert ("--holdout" in page.inner_text("#verdicts")) == (verdict == "Promise broken")
+        assert page.locator("#verdicts b").all_text_contents() == [
+            f"{name}: {verdict}" for name in ["Error rate", "Coverage"][not options :]
+        ]
+        assert "gap" not in page.inner_text("#verdicts") or figures["coverage"] < 0.9
+        assert ("--holdout" in page.inner_text("#verdicts")) == (verdict == "promise broken")
         answers = figures["budget"]["answered"] if options else figures["answers"]
         assert page.inner_text("h1").startswith(f"{4 * count - answers:,} of")
         assert re.fullmatch(r"train/\d+\.jpg", page.locator("figcaption").first.inner_text())
+
+
+def test_sorting_searching_and_unreadable_files(browser, cli, work, tmp_path):
+    test = shutil.copytree(work / "test", tmp_path / "test")
+    (test / "plain" / "broken.png").write_text("broken")
+    figures = cli("evaluate", work / "model", test, "--report", tmp_path / "r.html", "--json").json
+    with opened(browser, tmp_path / "r.html", 360) as page:
+        assert page.inner_text("h1").startswith(f"{98 - figures['answers']} of 98")
+        worst = min(figures["classes"], key=lambda name: figures["classes"][name]["coverage"])
+        assert page.inner_text("#worst button") == worst
+        for header in page.locator("th[data-key]").all():
+            assert 0 <= (box := header.bounding_box())["x"] <= 360 - box["width"]
+        for order in (sorted, lambda counts: sorted(counts)[::-1])[::-1]:
+            page.click("th[data-key=n] button")
+            counts = [int(row[0]) for row in table(page).values()]
+            assert counts == order(counts)
+        page.click("#worst button")
+        assert page.evaluate("document.activeElement.id") == "shown"
+        page.fill("#search", str(test / "plain" / "broken.png"))
+        assert (shown(page), page.inner_text("#hidden")[:24]) == (0, "The filters hide 1 match")
+        page.click("#hidden button")
+        assert page.inner_text(".outcome") == "Unreadable"
+        page.fill("#search", "")
+        page.select_option("#outcome", "wrong")
+        for stop in range(22):
+            page.fill("#slider", str(stop))
+            for card in page.locator(".card").all():
+                answer = card.locator(".outcome").inner_text().partition(": ")[2]
+                assert answer in card.locator(".evidence h3 b").all_text_contents()
 
 
 def test_one_input_is_singular(browser, cli, work):

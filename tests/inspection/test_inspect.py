@@ -68,6 +68,8 @@ def test_crops_planted_in_a_test_split(cli, features, tmp_path, folder, planted)
     found = {int(one["path"]): int(one["other"]) for one in findings if "splits" in one["kind"]}
     assert np.mean([found.get(600 + at) == row % 600 for at, row in enumerate(chosen)]) >= 0.95
     assert sum(row < 600 for row in found) <= 20
+    sure = [int(one["path"]) for one in findings if one["kind"] == "copy_across_splits"]
+    assert sum(row < 600 for row in sure) <= 2
 
 
 def test_each_fault_is_found_and_shown(browser, cli, photos, tiny_flags, tmp_path):
@@ -100,7 +102,15 @@ def test_each_fault_is_found_and_shown(browser, cli, photos, tiny_flags, tmp_pat
     assert rows["wrong_label", f"{odd}.png"]["other_label"] == "red"
     with opened(browser, tmp_path / "found.html", 360) as page:
         assert page.locator(".card", has_text=odd).first.locator("img").count() == 2
-    cli("inspect", photos / "test" / "red", *tiny_flags, fails="have no label")
+        assert page.locator("#copy_across_splits + * .suspect", has_text="leak.png").count() == 1
+        assert "can be incomplete" in page.inner_text("body")
+    assert rows["copy_across_labels", "both.png"]["label"] == "green"
+    bare = cli(
+        "inspect", train / "red", *tiny_flags, "--json", "--report", tmp_path / "b.html"
+    ).json
+    copies = [(one["path"], one["other"]) for one in bare["findings"] if one["kind"] == "copy"]
+    assert (str(train / "red" / "twin.png"), str(train / "red" / "002.png")) in copies
+    assert (bare["classes"], bare["counts"]["unlabelled"]) == ({}, 0)
 
 
 def findings_in(cli, path, x, labels, kind):

@@ -5,6 +5,7 @@ import shutil
 import socket
 import threading
 import time
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -18,7 +19,7 @@ from cautious import Predictor, extract, load
 from cautious.features.encoder import BackboneChoice
 from cautious.jobs.policy import PolicyChanges
 from cautious.use.journal import Journal
-from tests.support import COLOURS, picture
+from tests.support import COLOURS, picture, training_counts
 
 pytest.importorskip("fastapi")
 
@@ -128,11 +129,12 @@ def test_drift_shows_in_the_health(served):
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_bad_requests_get_a_clear_4xx(served, photos, monkeypatch):
-    from cautious.serve import app
+    from cautious.serve import service_routes
 
     path = photos / "test" / "red" / "000.png"
     Image.new("1", (10_000, 10_000)).save(bomb := io.BytesIO(), "PNG")
-    monkeypatch.setattr(app, "MAX_IMAGE_BYTES", 100_000)
+    Image.new("L", (8100, 8100)).save(huge := io.BytesIO(), "JPEG", progressive=True)
+    monkeypatch.setattr(service_routes, "MAX_IMAGE_BYTES", 500_000)
     broken = {
         "content": b"--x\r\nno",
         "headers": {"content-type": "multipart/form-data; boundary=y"},
@@ -143,9 +145,17 @@ def test_bad_requests_get_a_clear_4xx(served, photos, monkeypatch):
             ("/predict", {}, 400, "bytes"),
             ("/predict", {"content": str(path)}, 422, "not a path"),
             ("/predict", {"json": {"url": path.as_uri()}}, 422, "not a path"),
+            (
+                "/predict",
+                {"json": {"image": b64encode(path.read_bytes()).decode()}},
+                422,
+                "not in base64",
+            ),
+            ("/predict", {"content": huge.getvalue()}, 422, "over the limit"),
+            ("/feedback", {"json": {"id": True, "label": "red"}}, 422, "id"),
             ("/predict", {"content": bomb.getvalue()}, 422, "over the limit"),
-            ("/predict", {"content": bytes(100_001)}, 413, "limit"),
-            ("/predict", {"content": iter([bytes(60_000)] * 2)}, 413, "limit"),
+            ("/predict", {"content": bytes(500_001)}, 413, "limit"),
+            ("/predict", {"content": iter([bytes(300_000)] * 2)}, 413, "limit"),
             ("/predict", {"files": [("a", b"1"), ("b", b"2")]}, 400, "one image"),
             ("/predict", {"files": {"path": (None, str(path))}}, 400, "bytes"),
             ("/predict", broken, 400, "one image"),
@@ -244,8 +254,8 @@ def test_the_id_follows_the_policy_and_each_site_is_shown(served, photos, tiny):
             service.deployer.refresh()
             ids.add(client.get("/health").json()["model"]["id"])
         assert len(ids) == 4
-        for site in ("north", "east"):
-            reply = client.post("/predict", content=png("red", 0), params={"by": site}).json()
+        for seed, site in enumerate(("north", "east")):
+            reply = client.post("/predict", content=png("red", seed), params={"by": site}).json()
             assert reply["site_promise"] == (site == "north")
             client.post("/feedback", json={"id": reply["id"], "label": "red"})
         sites = client.get("/health").json()["sites"]
@@ -255,3 +265,50 @@ def test_the_id_follows_the_policy_and_each_site_is_shown(served, photos, tiny):
             "south": True,
         }
         assert sites["north"]["recent"]["coverage"]["audits"] == 1
+
+
+def test_reviewers_get_different_photos_and_keep_their_labels(served):
+    with served(audit=1.0) as (client, _):
+        for seed in range(3):
+            client.post("/predict", content=png("red", seed))
+        ids = [client.get("/review", params={"reviewer": n}).json()["item"]["id"] for n in "abab"]
+        assert ids == [1, 2, 1, 2]
+        client.post("/feedback", json={"id": 1, "label": "red", "reviewer": "a"})
+        theirs = {"id": 1, "label": "blue", "reviewer": "b"}
+        conflict = client.post("/feedback", json=theirs)
+        assert (conflict.status_code, conflict.json()["reviewer"]) == (409, "a")
+        assert client.delete("/feedback/1?reviewer=b").status_code == 409
+        assert client.get("/history").json()[0]["label"] == "red"
+        assert client.post("/feedback", json=theirs | {"replace": True}).status_code == 200
+        assert client.get("/review?id=1").json()["item"]["label"] == "blue"
+
+
+def test_a_photo_that_is_sent_three_times_is_queued_and_learned_once(served, cli, tmp_path):
+    with served(audit=1.0) as (client, service):
+        ids = [client.post("/predict", content=png("red", 0)).json()["id"] for _ in range(3)]
+        assert client.get("/review").json()["waiting"] == 1
+        client.post("/feedback", json={"id": ids[2], "label": "green"})
+        assert client.get("/review").json()["waiting"] == 0
+        client.delete(f"/feedback/{ids[2]}")
+        assert client.get("/review").json()["waiting"] == 1
+        for at, label in zip(ids, ["green", "blue", "red"], strict=True):
+            client.post("/feedback", json={"id": at, "label": label})
+            cli("update", service.deployer.path, tmp_path / "journal")
+    assert training_counts(load(tmp_path / "model")) == [40, 40, 41]
+
+
+def test_a_skipped_photo_comes_back_and_a_skipped_audit_is_reported(served):
+    with served(audit=1.0) as (client, _):
+        Image.new("RGB", (3000, 1)).save(thin := io.BytesIO(), "PNG")
+        for body in [thin.getvalue(), *(png("red", seed) for seed in range(12))]:
+            client.post("/predict", content=body)
+        assert client.get("/review").json()["item"]["image"]
+        client.post("/skip", json={"id": 1})
+        assert client.get("/health").json()["audit"]["skipped"] == 1
+        order = []
+        while item := client.get("/review").json()["item"]:
+            order.append(
+                client.post("/feedback", json={"id": item["id"], "label": "red"}).json()["id"]
+            )
+        assert order == [*range(2, 12), 1, 12, 13]
+        assert client.get("/health").json()["audit"]["skipped"] == 0

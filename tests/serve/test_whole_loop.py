@@ -18,6 +18,12 @@ httpx = pytest.importorskip("httpx")
 YELLOW, NEW = (220, 210, 40), "<img src=x onerror=window.ran=1>"
 
 
+def settled(page):
+    """Until the photo has been up for long enough to be labelled."""
+    while not page.evaluate("Boolean(seen()) && !busy"):
+        time.sleep(0.03)
+
+
 def test_ten_kills_under_load_lose_no_acknowledged_label(model_path, tmp_path):
     acknowledged, numbers, image = [], itertools.count(), png("red", 0)
 
@@ -77,6 +83,7 @@ def test_from_a_request_through_review_and_update_to_another_answer(
         page.keyboard.press("Enter")
 
         def act(key, button, then):
+            settled(page)
             page.keyboard.press(key) if keys else page.click(button)
             page.wait_for_selector(f'#item[data-id="{then}"]')
 
@@ -88,10 +95,11 @@ def test_from_a_request_through_review_and_update_to_another_answer(
         act("1", "#candidates button", 2)
         act("0", "#none", 3)
         page.fill("#search", NEW)
+        settled(page)
         page.click("#new")
         for number in range(4, 18):
             page.wait_for_selector(f'#item[data-id="{number}"]')
-            page.fill("#search", "ONERR")
+            page.fill("#search", NEW.upper() if keys else "ONERR")
             page.wait_for_selector("#matches button:not(#new)")
             act("Enter", "#matches button", number + 1)
         assert page.evaluate("window.ran") is None

@@ -10,9 +10,10 @@ const NOTCHES = state.notches.length, KEPT = arrays.labels.length / paths.length
 const labelled = "coverage" in state.notches[0];
 const OUTCOMES = ["answered", "wrong", "ambiguous", "unknown"];
 const WORDS = { answered: labelled ? "Right answer" : "Answer", wrong: "Wrong answer", ambiguous: "Ambiguous", unknown: "Unknown" };
-const VERDICTS = { kept: ["good", "Promise kept"], broken: ["bad", "Promise broken"], open: ["unknown", "Too few to tell"] };
+const VERDICTS = { kept: ["good", "promise kept"], broken: ["bad", "promise broken"], open: ["unknown", "too few to tell"] };
+const plain = (text) => text.toLowerCase().replaceAll("\\", "/");
 const percent = (share, digits = 1) => `${+(100 * share).toFixed(digits)}%`;
-let notch = state.start, matching = [], mistake = null;
+let notch = state.start, matching = [], mistake = null, sorting = null;
 
 const truthOf = (row) => arrays.truth[row] - 1;
 const classOf = (row) => (labelled ? truthOf(row) : arrays.best[row]);
@@ -34,6 +35,7 @@ const FILTERS = [
   ["person", "Need a person", needsPerson],
   ...OUTCOMES.filter((name) => labelled || name !== "wrong").map((name) => [name, WORDS[name], (row) => outcomeOf(row) === name]),
   ...(labelled ? [["missed", "Set missed the true label", isMissed]] : []),
+  ...(state.n_unreadable ? [["unreadable", "Unreadable", () => false]] : []),
   ...(state.n_other ? [["foreign", "Of a class the model lacks", isForeign]] : []),
 ];
 
@@ -45,18 +47,19 @@ function link(text, outcome, number = "", other = null, className = "") {
     mistake = other;
     showInputs();
     $("shown").scrollIntoView();
+    $("shown").focus({ preventScroll: true });
   } }, text);
 }
 
-function verdict(judged, promise, result) {
+function verdict(name, judged, promise, result) {
   const [tone, title] = VERDICTS[judged.verdict];
   const advice = {
     kept: "",
-    open: `Chance alone could explain a gap. Test on about ${count(judged.enough)} labelled ${noun}s to be sure.`,
+    open: `${judged.coverage < judged.promised ? "Chance alone could explain the gap." : "That is as good as promised, but it could be luck."} Test on about ${count(judged.enough)} labelled ${noun}s to be sure.`,
     broken: `Calibrate it on a random sample of labelled ${noun}s like these, with cautious calibrate MODEL --holdout DATA.`
       + (state.shifted ? "" : " Check the labels too, with cautious inspect."),
   }[judged.verdict];
-  return make("p", { className: `notice ${tone}` }, make("b", {}, title), `${promise} ${result} ${advice}`);
+  return make("p", { className: `notice ${tone}` }, make("b", {}, `${name}: ${title}`), `${promise} ${result} ${advice}`);
 }
 
 function verdicts(figures) {
@@ -64,12 +67,12 @@ function verdicts(figures) {
   if (budget) {
     const promise = budget.rate === null ? `The budget allows ${counted(budget.errors, "wrong answer")} in this batch, on average.`
       : `The model promises that at most ${percent(budget.rate)} of its answers are wrong.`;
-    found.push(budget.verdict ? verdict(budget, promise, `Here ${percent(1 - budget.coverage)} were, and the true share is likely `
+    found.push(budget.verdict ? verdict("Error rate", budget, promise, `Here ${percent(1 - budget.coverage)} were, and the true share is likely `
       + `${range(budget.interval.map((end) => 1 - end).reverse())}.`) : make("p", {}, promise));
   }
   const promise = `The model promises that ${percent(figures.promised)} of its sets hold the true label.`;
   found.push(labelled
-    ? verdict(figures, promise, `Here ${percent(figures.coverage)} did, and the true share is likely ${range(figures.interval)}.`)
+    ? verdict("Coverage", figures, promise, `Here ${percent(figures.coverage)} did, and the true share is likely ${range(figures.interval)}.`)
     : make("p", {}, `${promise} These ${noun}s have no labels, so that cannot be checked here.`));
   return found;
 }
@@ -79,10 +82,11 @@ function showFigures() {
   const level = figures.alpha === null ? "by class" : percent(1 - figures.alpha);
   $("level").textContent = level;
   $("slider").setAttribute("aria-valuetext", level);
-  $("headline").textContent = `${count(person)} of ${counted(state.n, noun)} ${person === 1 ? "needs" : "need"} a person`;
+  const left = person + state.n_unreadable;
+  $("headline").textContent = `${count(left)} of ${counted(state.n + state.n_unreadable, noun)} ${left === 1 ? "needs" : "need"} a person`;
   const wrong = !labelled ? "" : !figures.wrong ? ", with no wrong answer"
     : `, with ${counted(figures.wrong, "wrong answer")} (${percent(figures.wrong / answers)})`;
-  $("answers").textContent = answers ? `The model answered ${person ? "the other" : "all"} ${count(answers)}${wrong}.` : "The model answered none.";
+  $("answers").textContent = answers ? `The model answered ${left ? "the other" : "all"} ${count(answers)}${wrong}.` : "The model answered none.";
   if (state.n_other) {
     const lacking = `${counted(state.n_other, noun)} of ${classes.length - state.n_classes > 1 ? "classes" : "a class"} that the model lacks`;
     $("others").replaceChildren(`These figures count ${lacking}. Any answer to those is wrong, and it gave ${count(figures.answered_other)}. `,
@@ -93,6 +97,7 @@ function showFigures() {
   const about = { ambiguous: " (the model is unsure)", unknown: " (no class fits)" };
   $("legend").replaceChildren(...present.map((name) => link(
     about[name] ? `${count(figures[name])} ${name}${about[name]}` : counted(figures[name], WORDS[name].toLowerCase()), name, "", null, name)),
+  ...(state.n_unreadable ? [link(`${count(state.n_unreadable)} unreadable`, "unreadable")] : []),
   make("span", { className: "quiet", style: "align-self: center" }, `${figures.mean_size.toFixed(2)} labels in a set, on average`));
   $("verdicts").replaceChildren(...verdicts(figures));
   for (const marker of document.querySelectorAll(".marker")) {
@@ -101,10 +106,16 @@ function showFigures() {
   }
 }
 
-// The other labels in a row's set, or its best guess if the set is empty.
+// Its answer, or else its best guess.
+function chosenOf(row) {
+  const set = !needsPerson(row) && !state.budget && setOf(row).sort((a, b) => b.percent - a.percent);
+  return set.length ? set[0].number : arrays.best[row];
+}
+
+// With labels, what a row was wrongly answered as. Without, the other labels in its set.
 function rivals(row) {
-  const numbers = setOf(row).map((label) => label.number);
-  return (numbers.length ? numbers : [arrays.best[row]]).filter((number) => number !== classOf(row));
+  if (labelled) return outcomeOf(row) === "wrong" ? [chosenOf(row)] : [];
+  return setOf(row).map((label) => label.number).filter((number) => number !== classOf(row));
 }
 
 function showClasses() {
@@ -118,7 +129,14 @@ function showClasses() {
     for (const number of rivals(row)) own.rivals.set(number, (own.rivals.get(number) ?? 0) + 1);
   }
   const badness = (one) => (!one.n ? -1 : one.number >= state.n_classes ? 2 : (labelled ? one.missed : one.person) / one.n);
-  $("classes").replaceChildren(...rows.sort((a, b) => badness(b) - badness(a)).map((one) => {
+  const worst = rows.sort((a, b) => badness(b) - badness(a)).find((one) => one.number < state.n_classes && badness(one) > 0);
+  $("worst").replaceChildren(...(worst ? ["The worst class is ", link(worst.name, "all", worst.number), labelled
+    ? `: ${count(worst.missed)} of its ${counted(worst.n, "set")} missed the true label.` : `: ${count(worst.person)} of its ${count(worst.n)} went to a person.`] : []));
+  if (sorting) {
+    const value = (one) => (sorting.key === "coverage" ? -badness(one) : one[sorting.key]);
+    rows.sort((a, b) => sorting.sign * (sorting.key === "name" ? a.name.localeCompare(b.name, "en", { numeric: true }) : value(a) - value(b)));
+  }
+  $("classes").replaceChildren(...rows.map((one) => {
     const coverage = one.number >= state.n_classes ? "not in the model" : one.n ? percent(1 - one.missed / one.n, 0) : "";
     const others = [...one.rivals].sort((a, b) => b[1] - a[1]).slice(0, 3);
     return make("tr", {}, make("td", {}, link(one.name, "all", one.number)), make("td", {}, count(one.n)),
@@ -138,8 +156,13 @@ function evidence(row, number, title) {
 }
 
 function card(row) {
+  if (row < 0) {
+    const [path, reason] = state.unreadable[~row];
+    return make("article", { className: "card unknown" }, make("div", { className: "outcome" }, "Unreadable"), make("div", {}, reason),
+      make("div", { className: "quiet name" }, path));
+  }
   const outcome = outcomeOf(row), set = setOf(row).sort((a, b) => b.percent - a.percent), size = arrays.sizes[row * NOTCHES + notch];
-  const answered = !needsPerson(row), chosen = answered && !state.budget && set.length ? set[0].number : arrays.best[row];
+  const answered = !needsPerson(row), chosen = chosenOf(row);
   const lines = set.map((label) => make("div", { className: "label" }, classes[label.number], make("span", { className: "quiet" }, ` ${label.percent}%`)));
   const rest = size > set.length && make("div", { className: "quiet" }, `${count(size - set.length)} more are not kept on a page this large.`);
   const why = arrays.novel[row] ? `It is unlike the training ${noun}s.` : size ? null : "Its set is empty.";
@@ -162,20 +185,32 @@ function showMore() {
 }
 
 function showInputs() {
-  const keeps = FILTERS.find(([name]) => name === $("outcome").value)[2], number = $("class").value, text = $("search").value.trim().toLowerCase();
-  const named = classes.map((name) => name.toLowerCase().includes(text));
-  const found = (row) => !text || paths[row].toLowerCase().includes(text) || named[classOf(row)] || rivals(row).some((other) => named[other]);
+  const keeps = FILTERS.find(([name]) => name === $("outcome").value)[2], number = $("class").value, text = plain($("search").value.trim());
+  const named = classes.map((name) => plain(name).includes(text));
+  const at = (path) => plain(path).includes(text) || text.endsWith(`/${plain(path)}`); // A full path ends in the listed one.
+  const found = (row) => !text || at(paths[row]) || named[classOf(row)] || setOf(row).some((label) => named[label.number]);
+  const unreadable = state.unreadable.flatMap(([path], place) => (at(path) ? [~place] : []));
+  let matches = unreadable.length;
   // What went wrong comes first, and within each kind those that have pictures or evidence.
   const queues = Array.from({ length: 12 }, () => []);
   for (let row = 0; row < paths.length; row++) {
-    if (keeps(row) && (number === "" || classOf(row) === +number) && (mistake === null || rivals(row).includes(mistake)) && found(row)) {
+    if (!found(row)) continue;
+    matches++;
+    if (keeps(row) && (number === "" || classOf(row) === +number) && (mistake === null || rivals(row).includes(mistake))) {
       const kind = outcomeOf(row) === "wrong" ? 0 : isMissed(row) ? 1 : needsPerson(row) ? 2 : 3;
       queues[3 * kind + (row in state.images ? 0 : row in state.evidence ? 1 : 2)].push(row);
     }
   }
+  if (number === "" && ["all", "person", "unreadable"].includes($("outcome").value)) queues.splice(6, 0, unreadable);
   matching = queues.flat();
+  const hidden = text ? matches - matching.length : 0, all = make("button", { className: "link", onclick: () => {
+    [$("outcome").value, $("class").value, mistake] = ["all", "", null];
+    showInputs();
+    $("shown").focus();
+  } }, "Show all matches");
+  $("hidden").replaceChildren(...(hidden ? [`The filters hide ${counted(hidden, "match", "matches")}. `, all] : []));
   const pair = mistake === null ? "" : `: ${classes[number]} ${labelled ? "mistaken for" : "with"} ${classes[mistake]}`;
-  $("shown").textContent = `${count(matching.length)} of ${counted(paths.length, noun)}${pair}`;
+  $("shown").textContent = `${count(matching.length)} of ${counted(paths.length + state.unreadable.length, noun)}${pair}`;
   $("gallery").replaceChildren();
   showMore();
 }
@@ -197,5 +232,18 @@ for (const id of ["outcome", "class", "search"]) {
     $("shown").scrollIntoView();
   };
 }
-$("more").onclick = showMore;
+for (const header of document.querySelectorAll("th[data-key]")) {
+  header.replaceChildren(make("button", { className: "link", onclick: () => {
+    const { key } = header.dataset;
+    sorting = { key, sign: sorting?.key === key ? -sorting.sign : ["name", "coverage"].includes(key) ? 1 : -1 };
+    for (const other of header.parentNode.children) other.removeAttribute("aria-sort");
+    header.setAttribute("aria-sort", sorting.sign > 0 ? "ascending" : "descending");
+    showClasses();
+  } }, header.textContent.trim()));
+}
+$("more").onclick = () => {
+  const first = $("gallery").children.length;
+  showMore();
+  Object.assign($("gallery").children[first], { tabIndex: -1 }).focus({ preventScroll: true });
+};
 update();

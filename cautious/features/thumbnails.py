@@ -15,7 +15,9 @@ def compact(location: Location | None, side: int, kind: str = "WEBP") -> bytes |
         image = open_image(location, side)
     except Exception:  # As in `pixels`, which has the reason.
         return None
-    image.thumbnail((side, side))
+    if (scale := side / max(image.size)) < 1:  # `thumbnail` would leave a thin image no pixels.
+        width, height = (max(1, round(length * scale)) for length in image.size)
+        image = image.resize((width, height), reducing_gap=2)
     image.info.clear()
     image.save(content := io.BytesIO(), kind, quality=60 if kind == "WEBP" else 88, method=2)
     return content.getvalue()
