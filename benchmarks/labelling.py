@@ -44,8 +44,8 @@ def labelled(x, y, folder):
 def run():
     parts = features("dinov2/cifar80_train"), features("dinov2/cifar80_test")
     sets = {
-        "600 flowers": (features("dinov2/flowers"), 8),
-        "8,800 of `cifar80`": (tuple(map(np.concatenate, zip(*parts, strict=True))), 2),
+        "600 flowers": (features("dinov2/flowers"), 10),
+        "8,800 of `cifar80`": (tuple(map(np.concatenate, zip(*parts, strict=True))), 1),
     }
     rows = []
     for name, (data, runs) in sets.items():

@@ -86,7 +86,7 @@ def inspect(
     given = rows.features, rows.source.column(LABEL), rows.source.groups(groups) if groups else None
     judged = judge(Corpus.of(Given(*given)), device, seed)
     findings += _judged(judged, rows, seed)
-    figures = {"n": len(data.inputs), **_census(rows.source, alpha)} | (
+    figures: dict[str, Any] = {"n": len(data.inputs), **_census(rows.source, alpha)} | (
         {"classes": {}} if bare else {}
     )
     figures["counts"] = {kind: sum(one.kind == kind for one in findings) for kind in KINDS}

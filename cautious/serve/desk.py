@@ -59,7 +59,8 @@ class Desk(ABC):
             taken = {
                 one.held for one in self._seats.values() if one.until > now and one is not seat
             }
-            free, later = [] if seat.held in taken | {None} else [seat.held], []
+            free: list[int | None] = [] if seat.held in taken | {None} else [seat.held]
+            later: list[int] = []
             for number in self.queue(len(taken) + len(seat.skipped) + 2):
                 if number not in taken and number not in free:
                     due = seat.skipped.get(number, (0, 0))[0] <= seat.turn
@@ -67,7 +68,7 @@ class Desk(ABC):
                 if len(free) == 2:
                     break
             later.sort(key=seat.skipped.__getitem__)
-            seat.held, following, *_ = *free, *later, None, None
+            seat.held, following = [*free, *later, None, None][:2]
             seat.until = now + _HOLD_SECONDS
             return seat.held, following
 

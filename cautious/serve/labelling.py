@@ -5,6 +5,7 @@ from threading import Condition, Thread
 from typing import Any
 
 import numpy as np
+import torch
 
 from cautious._base.errors import cause
 from cautious._base.labels import twins
@@ -17,9 +18,9 @@ from cautious.use.journal import Entry, Item, Journal
 from cautious.use.labelling import Folder, Known, Plan
 from cautious.use.pilot import Ticket
 
-_GROWTH = 0.01  # It learns again once the labels have grown by this share.
+_GROWTH = 0.03  # It learns again once the labels have grown by this share.
 # Only a program outruns the model by so many labels, or by this share. It is slowed by so long.
-_LEAD, _LEAD_SHARE, _BRAKE_SECONDS = 5, 0.1, 0.05
+_LEAD, _LEAD_SHARE, _BRAKE_SECONDS = 3, 0.06, 0.05
 
 
 class Labelling(Desk):
@@ -107,6 +108,7 @@ class Labelling(Desk):
         return True
 
     def _learn(self) -> None:
+        torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # A core is the page's.
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._pending or self._closing)
@@ -125,7 +127,8 @@ class Labelling(Desk):
         if corrected or (grown and self._plan.left(known)):
             plan = self._folder.plan(known)
             with self._changed:
-                self._plan, self._planned = plan, known
+                if corrected or self._plan.left(self._known):  # Or the old one has just been met.
+                    self._plan, self._planned = plan, known
                 self._changed.notify_all()
         if not self._plan.left(known) and self._written != known:
             self._write(self._plan, known)

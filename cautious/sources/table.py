@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -11,7 +12,16 @@ from unicodedata import normalize
 
 from cautious._base.errors import CautiousError, cause, listing
 from cautious._base.text import read_text
-from cautious.sources.source import LABEL, SPLIT, Source, column_key, note_case_twins, split_named
+from cautious.sources.provenance import by_person
+from cautious.sources.source import (
+    LABEL,
+    SPLIT,
+    Source,
+    column_key,
+    note_case_twins,
+    split_named,
+    texts,
+)
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 _PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "imageid", "paths")
@@ -96,6 +106,8 @@ def read_image_table(path: Path, label: str | None = None) -> Source:
     names = [cell.replace("\\", "/") for cell in cells]
     root = os.path.dirname(path)
     source = Source.of(root, names, [os.path.join(root, name) for name in names], **columns)
+    if found and by_person(source) is not None:  # It quotes labels that look like formulas.
+        source.columns[LABEL] = texts([re.sub("^'(?=[=+@-])", "", cell) for cell in columns[LABEL]])
     return replace(source, label_name=found[0] if found else "")
 
 

@@ -20,7 +20,9 @@ from cautious.model.corpus import Given
 from cautious.model.model import Model
 from cautious.model.settings import Policy, Settings
 
-_SAMPLE_SHARE = 0.35  # Of the labels, once there is a cutoff. Before that it is twice as much.
+# Of all labels that the person is expected to give. The sample comes first, because a weak model
+# would pick many photos as hard that a later one finds easy.
+_SAMPLE_SHARE = 0.25
 _NOVELTY = 0.01  # The sample speaks for all photos, so only the very oddest need be turned away.
 
 Known = dict[int, str | None]  # The person's labels by row; None where no class fits.
@@ -56,8 +58,8 @@ class Folder:
     def queue(self, plan: Plan, known: Known) -> Iterator[int]:
         """The rows to ask for, from the first on."""
         count = len(self.sample(known))
-        share = _SAMPLE_SHARE * (1 if plan.answered.any() else 2)
-        drawn = count < max(fewest_for_rate(self.rate, None), share * len(known))
+        wanted = _SAMPLE_SHARE * (len(known) + plan.left(known))
+        drawn = count < max(fewest_for_rate(self.rate, None), wanted)
         rows = self.order[count:] if drawn or not len(plan.hardest) else plan.hardest
         return (row for row in map(int, rows) if row not in known)
 

@@ -13,7 +13,7 @@ function promiseLines(where, recent, health) {
   return Object.keys(about).filter((name) => name in recent).map((name) => {
     const [promise, things, failed] = about[name], one = recent[name];
     const words = !one ? "cannot be checked until audits are labelled" : { kept: "holds", broken: "is broken", open: "needs more audits" }[one.verdict];
-    const figures = one ? ` Of ${count(one.audits)} audited ${things}, ${percent(one.failed)} ${failed}, and ${percent(one.allowed)} may.` : "";
+    const figures = one ? ` Of ${count(one.audits)} audited ${things}, ${percent(one.failed)} ${failed}. The limit is ${percent(one.allowed)}.` : "";
     return make("p", { className: `notice ${TONES[one?.verdict ?? "open"]}` }, `${where} promise that ${promise} `, make("b", {}, words), `.${figures}`);
   });
 }
