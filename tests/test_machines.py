@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -9,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import timm
 import torch
 
 import cautious
@@ -213,5 +214,8 @@ def test_threads_take_turns_on_mps(tiny, monkeypatch):
 
 def test_weights_that_are_here_load_without_asking_the_hub(monkeypatch):
     expected = digest(create_network("resnet18.a1_in1k", None))
-    monkeypatch.setattr(timm.models._hub, "hf_hub_download", lambda *_, **__: 1 / 0)
-    assert digest(create_network("resnet18", None)) == expected
+    asked = []
+    monkeypatch.setattr(socket.socket, "sendall", lambda *_: asked.append(1) or 1 / 0)
+    monkeypatch.setattr(ssl.SSLSocket, "send", lambda *_: asked.append(1) or 1 / 0)
+    monkeypatch.setattr(socket, "create_connection", lambda *_, **__: asked.append(1) or 1 / 0)
+    assert (digest(create_network("resnet18", None)), asked) == (expected, [])

@@ -32,9 +32,10 @@ def apply_config(context: typer.Context, path: Path | None) -> None:
     commands = _options(context.find_root().command)
     name = _key(context.command_path.split()[1])
     shared = _keyed(path, _read(path), set(commands).union(*commands.values()))
-    sections = {
-        key: _keyed(path, shared.pop(key), commands[key]) for key in commands if key in shared
-    }
+    # `label` is a command and an option. With a single value, it is the option.
+    options = {key for key in set().union(*commands.values()) if isinstance(shared.get(key), str)}
+    named = [key for key in commands if key in shared and key not in options]
+    sections = {key: _keyed(path, shared.pop(key), commands[key]) for key in named}
     values = shared | sections.get(name, {})
     context.default_map = {
         parameter.name: _value(path, key, values[key], parameter.multiple)

@@ -31,7 +31,10 @@ def create_network(name: str, weights: str | None) -> nn.Module:
         # Layers draw random weights before they are given theirs.
         with torch.random.fork_rng(devices=[]):
             network = timm.create_model(
-                name, weights is None, pretrained_cfg_overlay=_downloaded(name), num_classes=0
+                name,
+                pretrained=weights is None,
+                pretrained_cfg_overlay=_downloaded(name),
+                num_classes=0,
             )
     except Exception as error:  # The hub, HTTP and timm each have kinds of their own.
         raise CautiousError(
@@ -46,13 +49,14 @@ def create_network(name: str, weights: str | None) -> nn.Module:
 
 
 def _downloaded(name: str) -> dict[str, Any] | None:
-    """Points timm to the hub's file if that is here. It would first wait for the hub's reply."""
+    """Names the commit whose weights are here. For a branch, timm would first ask the hub."""
     config = None if ":" in name else timm.models.get_pretrained_cfg(name)
     if config is None or not config.hf_hub_id or config.hf_hub_filename:
         return None
     repository, _, revision = config.hf_hub_id.partition("@")
     path = try_to_load_from_cache(repository, "model.safetensors", revision=revision or None)
-    return {"file": path, "custom_load": False} if isinstance(path, str) else None
+    commit = Path(path).parent.name if isinstance(path, str) else None
+    return {"hf_hub_id": f"{repository}@{commit}"} if commit else None
 
 
 def load_weights(network: nn.Module, name: str, path: Path, heads: tuple[str, ...]) -> None:

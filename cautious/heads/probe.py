@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
@@ -65,10 +66,10 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         matrix = as_matrix(X)
         check_width(type(self).__name__, matrix, self.n_features_in_)
         check_columns(X, getattr(self, "feature_names_in_", None))
-        return self.probabilities(take(matrix, slice(None), CPU)).numpy()
+        return softmax(_scaled(matrix, self.normalize_) @ self.coef_.T + self.intercept_, axis=1)
 
     def probabilities(self, rows: Tensor) -> Tensor:
-        """As `predict_proba`, for rows that have been checked."""
+        """`predict_proba` for a trace. That one keeps to scikit-learn's very bits."""
         rows = (unit_length(rows) if self.normalize_ else rows).double()
         return (rows @ torch.tensor(self.coef_).T + torch.tensor(self.intercept_)).softmax(1)
 
