@@ -1,7 +1,7 @@
 """The CUDA tests and the GPU benchmarks, with no network, install or outside data.
 
-Figures go to gpu-check.md in `$OUT` (default `out`), a step at a time. `--rehearse` runs the
-benchmarks tiny on the CPU, to test this script.
+Figures go to gpu-check.md in `$OUT` (default `out`), a step at a time. Steps can be picked by
+name. `--rehearse` runs the benchmarks tiny on the CPU, to test this script.
 """
 
 import itertools
@@ -213,11 +213,9 @@ def main():
     path = Path(os.environ.get("OUT", "out"), "gpu-check.md")
     path.parent.mkdir(parents=True, exist_ok=True)
     text, failed = f"# {'A rehearsal' if REHEARSAL else 'GPU check'}\n\n{machine()}\n", []
-    for step in (
-        [scoring, whole_model, process_group, extraction]
-        if REHEARSAL
-        else [tests, scoring, whole_model, process_group, extraction, tiles]
-    ):
+    steps = [tests, scoring, whole_model, process_group, extraction, tiles]
+    named = [step for step in steps if step.__name__ in sys.argv]
+    for step in named or (steps[1:-1] if REHEARSAL else steps):
         try:
             result = step() if time.monotonic() < DEADLINE else "Not run: out of time."
         except Exception:  # The other steps are still worth their figures.
