@@ -4,7 +4,7 @@ backbone: inception_v3.tv_in1k
 alpha: 0.1
 novelty_level: 0.05
 extract:
-  resize: crop
+  resize: squash
 calibrate:
   conformity: fused
   bandwidth: auto

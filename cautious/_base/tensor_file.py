@@ -23,7 +23,9 @@ from cautious._base.files import replacing
 
 _CONTENTS = "contents"  # The JSON lives in a tensor, because a header is limited to 100 MB.
 _MATRICES = ("values", "directions", "totals")
-_DTYPES = dict.fromkeys(["classes", "best", "groups", "contents", "sites", "eras"], torch.int64) | {
+_DTYPES = {
+    **dict.fromkeys(["classes", "best", "groups", "contents", "sites", "eras"], torch.int64),
+    "owners": torch.int64,
     **dict.fromkeys(["pooled", "stray", "wrong", "strangers"], torch.bool),
     "directions": torch.int8,
 }

@@ -18,11 +18,14 @@ def reader(
     *,
     resize: str | None = None,
     size: int | None = None,
+    patches: bool | None = None,
     label: str | None = None,
     split: str | None = None,
     label_level: str | None = None,
 ) -> Reader:
-    choice = BackboneChoice(backbone, weights, resize, precision, device, size=size)
+    choice = BackboneChoice(
+        backbone, weights, resize, precision, device, size=size, patches=patches
+    )
     return Reader(choice, label, split, note, label_level, say)
 
 

@@ -79,6 +79,7 @@ def calibrate(
     weights: options.Weights = None,
     size: options.InputSize = None,
     resize: options.Resize = None,
+    patches: options.Patches = None,
     precision: options.Precision = "auto",
     label: options.Label = None,
     label_level: options.LabelLevel = None,
@@ -92,6 +93,7 @@ def calibrate(
 ) -> None:
     """Fit a model and set its thresholds, or recalibrate a saved one on --holdout."""
     from cautious.cli import arguments
+    from cautious.features.patches import HOW_TO_GET
     from cautious.jobs import calibrate as job
     from cautious.jobs.division import Recipe
     from cautious.jobs.policy import PolicyChanges
@@ -125,6 +127,7 @@ def calibrate(
         device,
         resize=resize,
         size=size,
+        patches=patches,
         label=label,
         label_level=label_level,
     )
@@ -141,3 +144,5 @@ def calibrate(
         say_evaluation(model, figures)
     say()
     say(str(result.outlook))
+    if len(model.classes) == 1 and not model.patches and patches is None:
+        say(f"It judges each input as a whole. To see a small defect in a photo, {HOW_TO_GET}.")

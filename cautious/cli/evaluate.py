@@ -31,6 +31,7 @@ def evaluate(
     split: options.Split = None,
     backbone: options.Backbone = None,
     weights: options.Weights = None,
+    resize: options.Resize = None,
     precision: options.Precision = "auto",
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
@@ -54,7 +55,14 @@ def evaluate(
         only_label,
     )
     reader = arguments.reader(
-        backbone, weights, precision, device, label=label, label_level=label_level, split=split
+        backbone,
+        weights,
+        precision,
+        device,
+        resize=resize,
+        label=label,
+        label_level=label_level,
+        split=split,
     )
     fitted, figures = job.evaluate(
         model, data, reader, changes, include_seen, report, overwrite, by

@@ -19,6 +19,7 @@ def export(
     no_error_rate: options.NoErrorRate = False,
     backbone: options.Backbone = None,
     weights: options.Weights = None,
+    resize: options.Resize = None,
     precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
     config: options.Config = None,
@@ -33,7 +34,7 @@ def export(
         alpha, max_error_rate=max_error_rate, confidence=confidence, no_error_rate=no_error_rate
     )
     fitted = load_model(model, "cpu", changes).checked()
-    choice = BackboneChoice(backbone, weights, None, precision, "cpu", fitted.schema.backbone)
+    choice = fitted.schema.following(BackboneChoice(backbone, weights, resize, precision, "cpu"))
     file.write(fitted, output, choice, by)
     takes = "an upright RGB image" if choice.like or backbone else "rows of features"
     say(f"{output}: {output.stat().st_size / 1e6:,.1f} MB, which takes {takes}")

@@ -25,7 +25,19 @@ InputSize = Annotated[
     int | None, Option(help="The side of the backbone's input, in pixels. [default: its own]")
 ]
 Resize = Annotated[
-    str | None, Option(help="crop cuts an image to a square; pad or squash keeps all of it.")
+    str | None,
+    Option(
+        help="squash or pad keeps all of an image, and crop cuts it to a square. "
+        "[default: the model's or the store's, or squash]"
+    ),
+]
+Patches = Annotated[
+    bool | None,
+    Option(
+        "--patches/--no-patches",
+        help="Also judge every patch, to see a small defect and where it is. It needs a vision "
+        "transformer, such as dinov2. With one, calibrate does so for a single class by default.",
+    ),
 ]
 Precision = Annotated[
     str,
@@ -61,7 +73,10 @@ By = Annotated[
 ]
 Alpha = Annotated[
     float | None,
-    Option(help="The share of true labels that sets may miss. [default: the model's, or 0.1]"),
+    Option(
+        help="The share of true labels that sets may miss; for one class, the rate of false "
+        "alarms. [default: the model's, or 0.1, or for one class 0.05]"
+    ),
 ]
 ClassAlpha = Annotated[
     list[str] | None, Option(metavar="LABEL=ALPHA", help="An alpha for one class; repeatable.")

@@ -24,6 +24,7 @@ def outliers(
     split: options.Split = None,
     backbone: options.Backbone = None,
     weights: options.Weights = None,
+    resize: options.Resize = None,
     precision: options.Precision = "auto",
     seed: options.Seed = 0,
     device: options.Device = "auto",
@@ -38,7 +39,7 @@ def outliers(
     fitted, figures = job.outliers(
         model,
         data,
-        arguments.reader(backbone, weights, precision, device, split=split),
+        arguments.reader(backbone, weights, precision, device, resize=resize, split=split),
         PolicyChanges(alpha, arguments.class_alphas(class_alpha), pooled, novelty_level),
         noise=noise,
         seed=seed,

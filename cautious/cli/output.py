@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from itertools import compress
+from itertools import compress, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -106,7 +106,11 @@ def say_model(model: "Model", path: Path, verbose: bool = False) -> None:
     score = f"{model.settings.conformity} score"
     if verbose and model.head.density:
         score += f", bandwidth {model.density.bandwidth:.3g}"
-    say(f"{path}: {len(model.classes):,} classes, {score}, {kind} thresholds from {source}")
+    if grid := model.schema.grid:
+        patches = f"{grid} × {grid} patches"
+        score = patches if len(model.classes) == 1 else f"{score} with {patches}"
+    classes = counted(len(model.classes), "class", "classes")
+    say(f"{path}: {classes}, {score}, {kind} thresholds from {source}")
     for sentence in filter(None, (model.schema.kind, model.notes.kin)):
         say(str(sentence))
     say_forecast(model)
@@ -123,10 +127,14 @@ def say_prediction(model: "Model", line: dict[str, Any]) -> None:
     labels = line["labels"] if line["answer"] is None else [line["answer"]]
     detail = f"{{{listing(map(model.class_name, labels))}}}"
     detail = line["reason"] if line["decision"] == "unreadable" else detail
+    if line.get("spot") and line["decision"] != "answer":
+        detail += _at(line["spot"])
     say(f"{line['decision']:<10}  {line['path']}  {detail}")
 
 
 def say_evaluation(model: "Model", figures: dict[str, Any]) -> None:
+    if "false_alarms" in figures:
+        return _say_alarms(model, figures)
     low, high = figures["coverage_interval"]
     total, others = figures["n"] + figures["n_other"], figures["n_other"]
     lacking = f", {others:,} of them of classes that the model lacks" if others else ""
@@ -140,16 +148,7 @@ def say_evaluation(model: "Model", figures: dict[str, Any]) -> None:
         say(f"answers     {answers:,}, with {wrong:,} wrong ({wrong / max(1, answers):.1%})")
     _say_sets(figures)
     say(f"accuracy    top-1 {figures['top1']:.1%}, top-5 {figures['top5']:.1%}")
-    for line in [*budget_lines(figures), *map(promise_line, figures["promises"])]:
-        say(line)
-    if figures["verdict"] == "broken":
-        say("Calibrate on a random sample of labelled inputs like these, with --holdout.")
-    if figures["n_seen"]:
-        fate = "That flatters it" if figures["seen_included"] else "Those are not counted"
-        say(f"The model has learned from {counted(figures['n_seen'], 'input')} of these. {fate}.")
-    if "sites" in figures:
-        say()
-        say_table(*site_table(figures["sites"]))
+    _say_promises(figures)
     _say_class_figures(model, figures["classes"])
     curve = figures["curve"]
     points = zip(
@@ -176,8 +175,9 @@ def say_outliers(model: "Model", figures: dict[str, Any]) -> None:
     _say_sets(figures)
     for line in fdr_lines(figures):
         say(line)
-        for path in figures["flagged"]:
-            say(f"  {path}")
+    if "fdr" in figures or "spots" in figures:
+        for path, spot in zip_longest(figures["flagged"], figures.get("spots", ())):
+            say(f"  {path}{_at(spot) if spot else ''}")
     say_doubts(model, figures["shift"])
 
 
@@ -191,6 +191,39 @@ def say_doubts(
         write(model.notes.caveat)
     if shift and shift["detected"]:
         write(str(Shift(**shift)))
+
+
+def _say_alarms(model: "Model", figures: dict[str, Any]) -> None:
+    """The evaluation of a model of one class."""
+    say(f"{counted(figures['n'], 'good input')} and {figures['n_other']:,} others")
+    say(f"false alarms  {figures['false_alarms']:.1%}  (promised {1 - figures['promised']:.1%})")
+    if figures["caught"] is not None:
+        say(f"caught        {figures['caught']:.1%}")
+        say(f"AUROC         {figures['auroc']:.3f}")
+    _say_promises(figures)
+    if len(kinds := figures["other_classes"]) > 1:
+        say()
+        rows = [(label, row["n"], f"{row['unknown_rate']:.1%}") for label, row in kinds.items()]
+        say_table(["kind", "n", "caught"], rows)
+    # Defects are a shift, and the one that it is there to find.
+    say_doubts(model, None if figures["n_other"] else figures["shift"])
+
+
+def _say_promises(figures: dict[str, Any]) -> None:
+    for line in [*budget_lines(figures), *map(promise_line, figures["promises"])]:
+        say(line)
+    if figures["verdict"] == "broken":
+        say("Calibrate on a random sample of labelled inputs like these, with --holdout.")
+    if figures["n_seen"]:
+        fate = "That flatters it" if figures["seen_included"] else "Those are not counted"
+        say(f"The model has learned from {counted(figures['n_seen'], 'input')} of these. {fate}.")
+    if "sites" in figures:
+        say()
+        say_table(*site_table(figures["sites"]))
+
+
+def _at(spot: Sequence[int]) -> str:
+    return f"  oddest at x {spot[0]}, y {spot[1]}"
 
 
 def _say_sets(figures: dict[str, Any]) -> None:

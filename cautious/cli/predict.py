@@ -27,6 +27,7 @@ def predict(
     split: options.Split = None,
     backbone: options.Backbone = None,
     weights: options.Weights = None,
+    resize: options.Resize = None,
     precision: options.Precision = "auto",
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
@@ -49,7 +50,7 @@ def predict(
         rule,
         only_label,
     )
-    reader = arguments.reader(backbone, weights, precision, device, split=split)
+    reader = arguments.reader(backbone, weights, precision, device, resize=resize, split=split)
     summary = job.predict(
         model, data, output or say_prediction, reader, changes, report, overwrite, by
     )

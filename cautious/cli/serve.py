@@ -47,6 +47,7 @@ def serve(
     no_error_rate: options.NoErrorRate = False,
     backbone: options.Backbone = None,
     weights: options.Weights = None,
+    resize: options.Resize = None,
     precision: options.Precision = "auto",
     device: options.Device = "auto",
     config: options.Config = None,
@@ -62,7 +63,7 @@ def serve(
         alpha, max_error_rate=max_error_rate, confidence=confidence, no_error_rate=no_error_rate
     )
     deployer = Deployer(
-        model, BackboneChoice(backbone, weights, None, precision, device), changes, note
+        model, BackboneChoice(backbone, weights, resize, precision, device), changes, note
     )
     folder = journal or model.with_suffix(".journal")
     run(deployer, folder, journal_size << 20, audit, Address(host, port, token or None), steering)

@@ -28,6 +28,7 @@ def update(
     label: options.Label = None,
     backbone: options.Backbone = None,
     weights: options.Weights = None,
+    resize: options.Resize = None,
     precision: options.Precision = "auto",
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
@@ -38,7 +39,7 @@ def update(
     from cautious.jobs import update as job
     from cautious.jobs.division import Recipe
 
-    reader = arguments.reader(backbone, weights, precision, device, label=label)
+    reader = arguments.reader(backbone, weights, precision, device, resize=resize, label=label)
     recipe = Recipe(groups, by=by)
     result = job.update(model, data, output, reader, random_sample, recipe, strangers, overwrite)
     tally, before, after = result.tally, result.before, result.after

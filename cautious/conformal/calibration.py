@@ -31,6 +31,8 @@ class Scored:
     totals: Tensor | None = None  # (n, k) float64: sums over the classes, if those can change
     own: Tensor | None = None  # The evidence that the scores follow from, if it is other.
     log_odds: Tensor | None = None  # (n,) float64 of being a stranger, if the model knows any
+    spots: Tensor | None = None  # With patches: (n, 2) int64, the oddest one's x and y in pixels,
+    heat: Tensor | None = None  # and (n, grid, grid), each one's spreads beyond a usual oddest one.
 
     @property
     def margins(self) -> Tensor:

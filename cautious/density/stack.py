@@ -26,7 +26,7 @@ class Stack:
 
     def __getitem__(self, places: np.ndarray) -> Rows:
         """places: (n,) int64. A run of `Rows` is not copied."""
-        if len(parts := self._parts(places)) == 1:
+        if len(parts := self.parts(places)) == 1:
             return self._rows(*parts[0][1:])
         joined = self.space.empty(len(places))
         for at, block, local in parts:
@@ -35,7 +35,7 @@ class Stack:
 
     def features(self, places: np.ndarray) -> Any:
         """As they were given, if they all come from one such block."""
-        parts = self._parts(places)
+        parts = self.parts(places)
         if len(parts) == 1 and not isinstance(parts[0][1], Rows):
             return some_rows(*parts[0][1:])
         return Decoded(self.space, self[places])
@@ -44,7 +44,7 @@ class Stack:
     def _starts(self) -> np.ndarray:
         return np.cumsum([0, *map(count_rows, self.blocks)])
 
-    def _parts(self, places: np.ndarray) -> list[tuple[np.ndarray, Any, np.ndarray]]:
+    def parts(self, places: np.ndarray) -> list[tuple[np.ndarray, Any, np.ndarray]]:
         """For each block that has some: where they are in `places`, the block, and where in it."""
         starts = self._starts
         owners = by_class(np.searchsorted(starts, places, "right") - 1)

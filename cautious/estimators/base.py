@@ -87,7 +87,7 @@ class SetClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        return _present(self.model_.schema.width, "n_features_in_")
+        return _present(self.model_.schema.given_width, "n_features_in_")
 
     @property
     def feature_names_in_(self) -> np.ndarray:

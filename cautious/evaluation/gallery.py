@@ -3,7 +3,7 @@
 from base64 import b64encode
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import zip_longest
+from itertools import chain, repeat, zip_longest
 from typing import Any
 
 import numpy as np
@@ -84,8 +84,9 @@ def _pictures(
                 }
             sides = [_INPUT_SIDE] * len(places[block]) + [_SUPPORT_SIDE] * len(new)
             wanted = [*locations[block], *map(located.get, new.values())]
+            heat = [] if result.heat is None else result.heat[rows[places[block]]]
             made = (
-                list(pool.map(address, wanted, sides))
+                list(pool.map(address, wanted, sides, repeat("WEBP"), chain(heat, repeat(None))))
                 if spent < PICTURE_BYTES
                 else [None] * len(sides)
             )

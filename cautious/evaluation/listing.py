@@ -24,6 +24,7 @@ class Listing:
     levels: np.ndarray  # (n_notches, n_classes): a label is in the set if its p-value is over this
     length: int  # How many labels are kept for an input.
     beyond: float | None  # The next α, if there are too few calibration rows for it.
+    novelty_levels: list[float] | None  # At each notch, if they follow α.
 
     @classmethod
     def of(cls, model: Model, alpha: Alpha, n_rows: int) -> "Listing":
@@ -37,7 +38,8 @@ class Listing:
             replace(strata, alphas=class_alphas(one, model.classes)).levels for one in notches
         )
         length = min(len(model.classes), max(_FEWEST_LABELS, _LABELS // n_rows))
-        return cls(notches, notches.index(alpha), np.array(list(levels)), length, beyond)
+        novelty = list(map(model.novelty_level_at, notches)) if len(model.classes) == 1 else None
+        return cls(notches, notches.index(alpha), np.array(list(levels)), length, beyond, novelty)
 
     def reduce(self, batch: Assessment, truth: Tensor, probabilities: Tensor) -> dict[str, Tensor]:
         """A bit for each notch says whether a label is in the set there. truth: (n,), or -1."""
@@ -46,8 +48,14 @@ class Listing:
         labels = (p + 1e-6 * probabilities).topk(self.length).indices
         asked = torch.cat([truth.clamp(min=0)[:, None], labels], 1)
         members = ((p.gather(1, asked)[:, :, None] > levels.T[asked]) * bits).sum(2).int()
+        at_notches = [batch] * len(levels)
+        if self.novelty_levels:
+            at_notches = [replace(batch, novelty_level=level) for level in self.novelty_levels]
         sizes, decisions = torch.stack(
-            [torch.stack([(sets := p > level).sum(1), batch.decisions(sets)]) for level in levels],
+            [
+                torch.stack([(sets := p > level).sum(1), own.decisions(sets)])
+                for level, own in zip(levels, at_notches, strict=True)
+            ],
             2,
         )
         return {

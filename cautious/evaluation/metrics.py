@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 from cautious._base.errors import CautiousError, check_share, listing
 from cautious._base.inputs import as_rows, count_rows, some_rows
@@ -155,6 +156,8 @@ def labelled_figures(result: RowResults) -> Figures:
         "wrong_answers": int(wrong.sum()),
         "answer_accuracy": float((~wrong)[answered].mean()) if answered.any() else None,
     }
+    if len(model.classes) == 1:
+        figures |= _alarm_figures(result)
     if len(model.classes) == 2:
         figures["singleton_error"] = singleton_error_of(sizes, 1 - figures["promised"])
     figures["curve"] |= _labelled_curves(result)
@@ -170,6 +173,16 @@ def labelled_figures(result: RowResults) -> Figures:
         per_class["answered_rate"] = np.bincount(numbers, answered[known]) / counts
         per_class["errors"] = np.bincount(numbers, wrong[known]).astype(np.int64)
     return figures | {"classes": _by_label(model.classes[present], **per_class)}
+
+
+def _alarm_figures(result: RowResults) -> Figures:
+    """For a model of one class, to which any other row is a defect."""
+    good, flagged = result.measured, result.decisions == UNKNOWN
+    figures: Figures = {"false_alarms": float(flagged[good].mean()), "caught": None, "auroc": None}
+    if not good.all() and result.familiarity is not None:
+        area = roc_auc_score(good, np.nan_to_num(result.familiarity))
+        figures |= {"caught": float(flagged[~good].mean()), "auroc": float(area)}
+    return figures
 
 
 def _site_figures(result: RowResults, names: np.ndarray) -> dict[str, Figures]:

@@ -12,12 +12,29 @@ from cautious._base.inputs import count_rows, some_rows
 from cautious._base.labels import class_numbers
 from cautious._base.text import counted
 from cautious.conformal.assessment import ANSWER, UNKNOWN, Assessment
+from cautious.conformal.ranks import rows_needed
 from cautious.density.rows import Decoded
 from cautious.kin.sites import as_sites
 from cautious.model.model import Model
 
 _ROWS, _LARGE_MODEL = 2000, 500_000  # Against more training rows, half as many are scored.
 _FEWEST_LATER = 20  # With so many rows from later samples, sets are forecast from those alone.
+_LOWER_RATES = 0.05, 0.02, 0.01, 0.005, 0.001
+
+
+@dataclass(frozen=True)
+class Alarms:
+    alpha: float
+    units: int  # Independent calibration rows.
+
+    def __str__(self) -> str:
+        lower = max(level for level in (*_LOWER_RATES, self.alpha / 10) if level < self.alpha)
+        more = rows_needed(lower) > self.units
+        fewer = f"needs {rows_needed(lower):,}" if more else f"takes only --alpha {lower:g}"
+        return (
+            f"Expect false alarms on at most {100 * self.alpha:.3g}% of good inputs. That rests on "
+            f"{counted(self.units, 'independent example')}, and {100 * lower:.3g}% {fewer}."
+        )
 
 
 @dataclass(frozen=True)
@@ -28,8 +45,11 @@ class Outlook:
     mean_size: float
     answered: float
     unknown: float
+    alarms: Alarms | None = None  # For one class, where nothing else is of interest.
 
     def __str__(self) -> str:
+        if self.alarms:
+            return str(self.alarms)
         person, unknown = round(100 * (1 - self.answered)), round(100 * self.unknown)
         return (
             f"Expect a top-1 accuracy of {self.accuracy:.0%}, and {self.mean_size:.2f} labels in a "
@@ -94,7 +114,9 @@ def outlook(model: Model, holdout: Any = None, by: Any = None) -> Outlook:
     if (at_rate := forecast(model)) is not None:
         answered, unknown = at_rate.answered, min(unknown, 1 - at_rate.answered)
     accuracy = (shares[~rows.wrong].sum() / shares.sum().clamp(min=1e-300)).item()
-    return Outlook(accuracy, torch.cat(sizes).double().mean().item(), answered, unknown)
+    strata, alone = model.strata(), len(model.classes) == 1
+    alarms = Alarms(float(strata.alphas[0]), int(strata.units[0])) if alone else None
+    return Outlook(accuracy, torch.cat(sizes).double().mean().item(), answered, unknown, alarms)
 
 
 def _sample(model: Model, holdout: Any, by: Any) -> Iterator[Assessment]:
@@ -112,12 +134,5 @@ def _sample(model: Model, holdout: Any, by: Any) -> Iterator[Assessment]:
     later = np.flatnonzero(trials.eras >= calibration.traffic.eras.min().clamp(min=1))
     chosen = later if len(later) >= _FEWEST_LATER else np.arange(len(pool))
     chosen = chosen[spread_out(len(chosen), most)]
-    held, level, no_draws = (
-        model.held[pool[chosen]],
-        model.policy.novelty_level,
-        torch.zeros(0).clone,
-    )
-    for at, scored in model.head.held_batches(held, Decoded(density.space, held.rows)):
-        yield Assessment(
-            scored, calibration, model.strata(), level, no_draws, trials[chosen[at]].sites
-        )
+    held = model.held[pool[chosen]]
+    yield from model.held_out(held, trials[chosen].sites, Decoded(density.space, held.rows))

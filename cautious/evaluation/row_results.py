@@ -42,6 +42,9 @@ class RowResults:
     credibility: np.ndarray
     second_p: np.ndarray
     novelty_p: np.ndarray | None = None
+    familiarity: np.ndarray | None = None
+    spots: np.ndarray | None = None  # As in `Scored`. Only a report has the heat.
+    heat: np.ndarray | None = None
     shift: Shift | None = None
     sites: np.ndarray | None = None  # Their numbers in a model with sites,
     site_names: np.ndarray | None = None  # and their names, if any were given.
@@ -110,7 +113,11 @@ def row_results(
             known = classes[start : start + len(batch.best)].to(batch.best.device)
             part = _reduce(batch, batch.sets(thresholds), known)
             if batch.novelty_p is not None:
-                part["novelty_p"] = batch.novelty_p
+                part |= {"novelty_p": batch.novelty_p, "familiarity": batch.scored.familiarity}
+            if model.patches:
+                part |= {"spots": batch.scored.spots} | (
+                    {"heat": batch.scored.heat} if listed else {}
+                )
             if selector:
                 part["answers"], part["risks"] = selector.risks(batch)
             if listing:

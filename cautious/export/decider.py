@@ -10,9 +10,14 @@ from torch import Tensor, nn
 from cautious._base.arrays import LARGEST_VALUE
 from cautious._base.tracing import TRACED
 from cautious.conformal.assessment import AMBIGUOUS, ANSWER, UNKNOWN, Assessment
+from cautious.features.patches import parts
 from cautious.model.model import Model
 
 OUTPUTS = ("decision", "best", "set", "probabilities", "novelty_p")
+
+
+def outputs_of(model: Model) -> tuple[str, ...]:
+    return OUTPUTS + ("spot",) * bool(model.patches)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +47,7 @@ class Decider(nn.Module):
         self.steps, self.strata = model.calibration.novelty_steps(), model.strata()
 
     def forward(self, features: Tensor) -> tuple[Tensor, ...]:
-        """Gives `OUTPUTS`. Where the model itself would refuse the row, it is unknown."""
+        """Gives `outputs_of`. Where the model itself would refuse the row, it is unknown."""
         sound, token = (features.abs() <= LARGEST_VALUE).all(), TRACED.set(True)
         try:
             decision, best, sets, *rest = self._decided(features.where(sound, 0.0)[None])
@@ -52,7 +57,12 @@ class Decider(nn.Module):
 
     def _decided(self, row: Tensor) -> tuple[Tensor, ...]:
         model, no_draws = self.model, torch.zeros(0).clone
-        level, scored = model.policy.novelty_level, model.scored(row)
+        if grid := model.schema.grid:
+            whole, *image = parts(row[0], grid)
+            scored = model.scored(whole[None], [(image[0], image[1])])
+        else:
+            scored = model.scored(row)
+        level = model.novelty_level_at()
         batch = _Row(
             scored, model.calibration, self.strata, level, no_draws, self.sites, self.steps
         )
@@ -71,4 +81,5 @@ class Decider(nn.Module):
             sets,
             model.head.probabilities(scored.evidence).float(),
             novelty.double(),
+            *([] if scored.spots is None else [scored.spots]),
         )

@@ -14,10 +14,11 @@ from cautious._base.files import check_replaceable, replacing
 from cautious._base.graphs import Graph, check_size, traced
 from cautious._base.labels import class_numbers
 from cautious.conformal.assessment import DECISIONS
-from cautious.export.decider import OUTPUTS, Decider
+from cautious.export.decider import Decider, outputs_of
 from cautious.export.resizing import Resizing
 from cautious.features.encoder import BackboneChoice, in_int8, plain_network
 from cautious.features.graph import graph_of
+from cautious.features.patches import SIZE_BASE, SIZE_COLUMNS
 from cautious.kin.sites import as_sites
 from cautious.model.model import Model
 
@@ -43,17 +44,17 @@ def write(model: Model, path: Path, choice: BackboneChoice, site: str | None) ->
     if model.head.density is not None:
         check_size(model.density.rows.values.nbytes)
     graph, number = Graph("main."), _site_number(model, site)
-    width = model.schema.width or model.head.wrapped.n_features_in_
+    width, names = model.schema.given_width or model.head.wrapped.n_features_in_, outputs_of(model)
     facts = {"classes": model.classes.tolist(), "decisions": DECISIONS, "site": site}
     facts |= {
         "alpha": model.strata().alphas.tolist(),
         "max_error_rate": model.policy.max_error_rate,
     }
     example = torch.ones(width, dtype=torch.float64 if _needs_float64(model) else torch.float32)
-    decider = traced(Decider(model, number, example), "this model", {"row": example}, OUTPUTS)
+    decider = traced(Decider(model, number, example), "this model", {"row": example}, names)
     if choice.like or choice.name:
         facts["backbone"] = _add_backbone(graph, choice, width)
-        graph.include(decider, "decide.", row="row", **{name: name for name in OUTPUTS})
+        graph.include(decider, "decide.", row="row", **{name: name for name in names})
         inputs = [helper.make_tensor_value_info("image", TensorProto.UINT8, ["height", "width", 3])]
         outputs = list(decider.graph.output)
     else:
@@ -103,7 +104,7 @@ def _add_backbone(graph: Graph, choice: BackboneChoice, width: int) -> dict[str,
     )
     if (made := [side.dim_value for side in own.graph.output[0].type.tensor_type.shape.dim]) != [
         1,
-        width,
+        width - SIZE_COLUMNS * bool(spec.patches),
     ]:
         raise CautiousError(
             f"{spec.name} gives {made[-1]:,} features and the model takes {width:,}; name the "
@@ -111,7 +112,12 @@ def _add_backbone(graph: Graph, choice: BackboneChoice, width: int) -> dict[str,
         )
     graph.include(own, "backbone.", pixels="pixels", row="rows")
     rounded = graph("Cast", graph("Squeeze", "rows", [0]), to=TensorProto.FLOAT16)  # As in a store.
-    graph("Cast", rounded, to=TensorProto.FLOAT, out=["row"])
+    row = [graph("Cast", rounded, to=TensorProto.FLOAT)]
+    if spec.patches:  # As `size_columns`.
+        size = graph("Gather", graph("Shape", "image"), [1, 0])
+        digits = (graph(step, size, [SIZE_BASE]) for step in ("Div", "Mod"))
+        row += [graph("Cast", digit, to=TensorProto.FLOAT) for digit in digits]
+    graph("Concat", *row, axis=0, out=["row"])
     return {name: value for name, value in asdict(spec).items() if name != "weights"}
 
 
@@ -121,12 +127,12 @@ def _add_each_row(
     """From `features`. One row at a time, so that memory does not grow with their number."""
     body, ends = Graph(""), [*decider.graph.input, *decider.graph.output]
     body.include(decider, "one.")
-    inner, outer = [], []
-    for end, name in zip(ends, ["features", *OUTPUTS], strict=True):
+    inner, outer, names = [], [], [end.name for end in decider.graph.output]
+    for end, name in zip(ends, ["features", *names], strict=True):
         kind = end.type.tensor_type
         shape = [side.dim_value for side in kind.shape.dim]
         inner.append(helper.make_tensor_value_info(f"one.{end.name}", kind.elem_type, shape))
         outer.append(helper.make_tensor_value_info(name, kind.elem_type, ["n", *shape]))
     each = body.model(inner[:1], inner[1:]).graph
-    graph("Scan", "features", out=OUTPUTS, body=each, num_scan_inputs=1)
+    graph("Scan", "features", out=names, body=each, num_scan_inputs=1)
     return outer[:1], outer[1:]

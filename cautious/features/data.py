@@ -27,6 +27,7 @@ def extract(
     weights: str | Path | None = None,
     size: int | None = None,
     resize: str | None = None,
+    patches: bool | None = None,
     precision: str = "auto",
     device: str = "auto",
     label: str | None = None,
@@ -38,7 +39,9 @@ def extract(
     output: a feature store to write or resume; without one, features are float32 in memory.
     backbone: "dinov2", "dinov2-base", a timm name, or a model's `backbone_`.
     weights: a local file for it. size: the side of its input, in pixels.
-    resize: "crop" as the weights ask, or "pad" or "squash" to keep the whole frame.
+    resize: "squash" (the default) or "pad" keeps the whole frame; "crop" does as the weights ask.
+    patches: add the features of every patch, with which a model sees a small defect. It needs a
+        vision transformer, and such rows are float16.
     precision: "int8" is fastest on most CPUs. Its features cannot be mixed with any others.
     label: the column of a table that holds the labels.
     label_level: "leaf" if an image's last folder is its class, and not its first.
@@ -52,7 +55,7 @@ def extract(
             "thresholds on validation images (holdout=), or coverage is not guaranteed."
         )
     name, like = (None, backbone) if isinstance(backbone, BackboneSpec) else (backbone, None)
-    choice = BackboneChoice(name, weights, resize, precision, device, like, size)
+    choice = BackboneChoice(name, weights, resize, precision, device, like, size, patches)
     network = Encoder(
         choice if output is None or overwrite else store.following(Path(output), choice)
     )
@@ -88,7 +91,8 @@ def in_memory(source: Source, backbone: Encoder) -> FeatureSet:
             problems[position] = result
             continue
         if not count:
-            features = np.empty((len(source), len(result)), dtype=np.float32)
+            dtype = np.float16 if backbone.spec.patches else np.float32
+            features = np.empty((len(source), len(result)), dtype=dtype)
         features[count] = result
         count += 1
     return FeatureSet(

@@ -22,12 +22,20 @@ MAX_PROGRESSIVE_PIXELS = 65_000_000  # Such a JPEG holds 6 bytes a pixel, howeve
 _FORMATS = ("PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _BACKGROUND = "white"
+_SIZE = "size before shrinking"
+
+
+class Pixels(np.ndarray):
+    original: tuple[int, int]  # The width and the height of the upright image.
 
 
 def pixels(location: Location, transform: Transform) -> np.ndarray | str:
     """(height, width, 3) uint8, or the reason why the image cannot be read."""
     try:
-        return np.asarray(fit(open_image(location, max(transform.scaled)), transform))
+        image = open_image(location, max(transform.scaled))
+        fitted = np.asarray(fit(image, transform)).view(Pixels)
+        fitted.original = image.info[_SIZE]
+        return fitted
     except UnidentifiedImageError:
         return "not an image in a format that can be read"
     except Exception as error:  # Pillow's decoders raise many kinds for damaged files.
@@ -46,8 +54,11 @@ def open_image(location: Location, side: int) -> Image.Image:
         image.getexif()
     for key in ("exif", "Raw profile type exif"):
         image.info.pop(key, None)
+    stored, size = image.size, image.info.pop(_SIZE, image.size)
     ImageOps.exif_transpose(image, in_place=True)
-    return _to_rgb(image)
+    image = _to_rgb(image)
+    image.info[_SIZE] = size if image.size == stored else size[::-1]
+    return image
 
 
 def fit(image: Image.Image, transform: Transform) -> Image.Image:
@@ -128,7 +139,9 @@ def _loaded(decoder: Callable[[IO[bytes]], Image.Image], file: IO[bytes], side: 
     limit = MAX_PROGRESSIVE_PIXELS if image.info.get("progressive") else limit
     if image.width * image.height > limit:
         raise CautiousError(f"{image.width} × {image.height} pixels is over the limit of {limit:,}")
-    image.draft(None, (side, side))
+    if image.format == "JPEG":  # For a HEIC photo, a draft would be its thumbnail.
+        image.info[_SIZE] = image.size
+        image.draft(None, (side, side))
     tiles = mending.lower_byte_tiles(image)
     image.load()
     if tiles and mending.lacks_upper_bits(image):

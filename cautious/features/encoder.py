@@ -22,7 +22,7 @@ from cautious._base.devices import (
     within_memory,
 )
 from cautious._base.errors import CautiousError, check_choice
-from cautious.features import small_cnn
+from cautious.features import patches, small_cnn
 from cautious.features.spec import (
     ALIASES,
     DEFAULT_BACKBONE,
@@ -50,6 +50,7 @@ class BackboneChoice:
     device: str = "auto"
     like: BackboneSpec | None = None
     size: int | None = None  # The side of the network's input, in pixels.
+    patches: bool | str | None = None  # "auto" wherever the network and the resizing allow.
 
 
 class Encoder:
@@ -117,6 +118,9 @@ class Encoder:
                 f"{self.spec.name} does not give one row of finite float16 features for each "
                 "image; check its weights, or choose another backbone."
             )
+        if self.spec.patches:
+            sizes = [getattr(image, "original", image.shape[1::-1]) for image in images]
+            return np.hstack([result, patches.size_columns(sizes)])
         return result
 
 
@@ -148,22 +152,33 @@ def plain_network(choice: BackboneChoice) -> tuple[nn.Module, BackboneSpec, np.n
     else:
         network = create_network(name, weights)
         transform = _transform(network)
-    if like and not choice.resize:
+    resize = choice.resize or (None if like or name == small_cnn.NAME else "squash")
+    if like and not resize:
         transform = like.transform
+    if side := _patch_side(choice, network, name, resize or transform.resize):
+        size = size if choice.size or like else patches.USUAL_GRID * side
     if size and size != transform.height:
         width = round(size * transform.width / transform.height)
         transform = replace(transform, height=int(size), width=width)
-    if choice.resize in ("pad", "squash"):
-        transform = replace(transform, resize=choice.resize, crop_pct=1.0)
+    if resize in ("pad", "squash"):
+        transform = replace(transform, resize=str(resize), crop_pct=1.0)
+    grid = transform.height // side if side else 0
+    if side and (transform.height % side or not 3 <= grid <= patches.MAX_GRID):
+        raise CautiousError(
+            f"for patches, the size must be a multiple of {side} from {3 * side} to "
+            f"{patches.MAX_GRID * side}; give such a --size, or --no-patches."
+        )
     int8 = like.int8 if like and choice.precision == "auto" else choice.precision == "int8"
-    spec = BackboneSpec(name, weights, digest(network), transform, int8)
+    spec = BackboneSpec(name, weights, digest(network), transform, int8, grid)
     if like and not like.same_as(spec):
         raise CautiousError(
             f"the model was fitted on {like}, and this is {spec}; leave out --backbone, --size, "
-            "--resize and --precision. If the weights file moved, give it with --weights."
+            "--resize, --patches and --precision. If the weights file moved, give it with "
+            "--weights."
         )
     if name != small_cnn.NAME:
         set_size(network, name, transform.height, transform.width, choice.size is not None)
+    network = patches.WithPatches(network) if grid else network
     return network.eval().requires_grad_(False), spec, seen
 
 
@@ -182,6 +197,20 @@ def normalized(pixels: Tensor, transform: Transform) -> Tensor:
         for values in (transform.mean, transform.std)
     )
     return pixels.flatten(2).float().sub_(mean).div_(std).view(pixels.shape).permute(0, 3, 1, 2)
+
+
+def _patch_side(choice: BackboneChoice, network: nn.Module, name: str, resize: str) -> int | None:
+    """In pixels, if there are to be patches."""
+    wanted = choice.like and choice.like.patches if choice.patches is None else choice.patches
+    side = patches.patch_side(network) if wanted and resize == "squash" else None
+    if wanted == "auto":
+        return None if side and choice.size and choice.size % side else side
+    if wanted and not side:
+        raise CautiousError(
+            f"patches need a plain vision transformer that sees the whole frame, and this is "
+            f"{name} with resize {resize}; use --backbone dinov2, and leave out --resize."
+        )
+    return side
 
 
 def _usual_size(name: str) -> int | None:

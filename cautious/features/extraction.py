@@ -60,7 +60,8 @@ def decoded(locations: Iterable[Location], transform: Transform, ahead: int) -> 
 def _fed(backbone: Encoder, locations: np.ndarray) -> Iterator[list[Row]]:
     """On a GPU: other cores decode ahead while the network runs."""
     transform, cores = backbone.spec.transform, min(_cores(), _MAX_DECODERS)
-    if len(locations) >= _FORKED_IMAGES and cores >= _FORKED_CORES and can_fork(locations):
+    many = len(locations) >= _FORKED_IMAGES and cores >= _FORKED_CORES
+    if many and can_fork(locations) and not backbone.spec.patches:  # They pass on no sizes.
         images = decoded_in_processes(locations, transform, cores - 1)
     else:
         images = decoded(locations, transform, 3 * backbone.batch_size)

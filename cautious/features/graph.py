@@ -48,7 +48,10 @@ class IntegerNetwork:
                 )
             return rounded.SerializeToString()
 
-        name = xxh3_64_hexdigest(f"{spec.architecture} {spec.digest} {spec.transform}".encode())
+        kind = (
+            f"{spec.architecture} {spec.digest} {spec.transform}{' patches' * bool(spec.patches)}"
+        )
+        name = xxh3_64_hexdigest(kind.encode())
         self.graph = _cached(Path(torch.hub.get_dir(), "cautious", f"{name}.safetensors"), convert)
         self._session = cache(partial(session, self.graph))
 

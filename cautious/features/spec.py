@@ -40,6 +40,11 @@ class Transform:
         return math.floor(self.height / self.crop_pct), math.floor(self.width / self.crop_pct)
 
     @property
+    def choice(self) -> str:
+        """The `resize` that asks for it."""
+        return self.resize if self.crop_pct == 1 else "crop"
+
+    @property
     def padding(self) -> tuple[int, ...]:
         return tuple(round(255 * mean) for mean in self.mean)
 
@@ -51,6 +56,7 @@ class BackboneSpec:
     digest: str  # Of the weights' values.
     transform: Transform
     int8: bool = False  # Such features are too unlike the others to be mixed with them.
+    patches: int = 0  # How many a side, if their features follow the whole image's.
 
     @classmethod
     def from_json(cls, record: dict[str, Any] | None) -> "BackboneSpec | None":
@@ -58,13 +64,12 @@ class BackboneSpec:
             return None
         statistics = {name: tuple(record["transform"][name]) for name in ("mean", "std")}
         transform = Transform(**record["transform"] | statistics)
-        return cls(
-            record["name"], record["weights"], record["digest"], transform, bool(record.get("int8"))
-        )
+        kinds = bool(record.get("int8")), int(record.get("patches", 0))
+        return cls(record["name"], record["weights"], record["digest"], transform, *kinds)
 
     def __str__(self) -> str:
         shape = f"size {self.transform.height}, resize {self.transform.resize}"
-        shape += ", in int8" * self.int8
+        shape += ", in int8" * self.int8 + ", with patches" * bool(self.patches)
         return f"{self.name} (weights {self.digest[:8]}, {shape})"
 
     @property
@@ -73,7 +78,9 @@ class BackboneSpec:
         return self.name.rpartition("/")[2].partition(".")[0]
 
     def same_as(self, other: "BackboneSpec") -> bool:
-        ours, theirs = ((s.architecture, s.digest, s.transform, s.int8) for s in (self, other))
+        ours, theirs = (
+            (s.architecture, s.digest, s.transform, s.int8, s.patches) for s in (self, other)
+        )
         return ours == theirs
 
     def is_named(self, name: str) -> bool:

@@ -31,7 +31,7 @@ from cautious.features.spec import BackboneSpec
 from cautious.sources.folder import is_clutter
 from cautious.sources.source import SPLIT, Member, Source, objects, split_named, texts
 
-VERSION = 2
+VERSION = 3
 _MARKER, _INDEX, _SHARDS, _LOCK = "cautious-store", "index.safetensors", "shards", ".lock"
 _MIN_SHARD_ROWS = 64
 _MAX_SHARDS = 512
@@ -120,14 +120,19 @@ def splits_in(path: Path) -> set[str]:
 
 
 def following(path: Path, choice: BackboneChoice) -> BackboneChoice:
-    """In int8, if that is left to the finished store at `path` and it has it."""
+    """With what it leaves open taken from the finished store at `path`, if there is one."""
     with (
         suppress(tensor_file.Unusable),
         tensor_file.reading(path / _INDEX, "feature index", VERSION, _REMEDY) as (index, _),
     ):
         spec = BackboneSpec.from_json(index["backbone"])
-        if spec and spec.int8 and choice.precision == "auto" and choice.like is None:
-            return replace(choice, precision="int8")
+        if spec and choice.like is None:
+            return replace(
+                choice,
+                precision="int8" if spec.int8 and choice.precision == "auto" else choice.precision,
+                resize=choice.resize or spec.transform.choice,
+                patches=bool(spec.patches) if choice.patches is None else choice.patches,
+            )
     return choice
 
 
@@ -286,9 +291,8 @@ def _keys(source: Source, backbone: Encoder) -> np.ndarray:
     """(n,) int64."""
     assert source.locations is not None
     spec = backbone.spec
-    seed = xxh3_64_intdigest(
-        f"{spec.architecture} {spec.digest} {asdict(spec.transform)} {backbone.precision}".encode()
-    )
+    kind = f"{spec.architecture} {spec.digest} {asdict(spec.transform)} {backbone.precision}"
+    seed = xxh3_64_intdigest((kind + " patches" * bool(spec.patches)).encode())
     keys = np.empty(len(source), dtype=np.uint64)
     for position, (name, location) in enumerate(zip(source.names, source.locations, strict=True)):
         stamp: object = uuid4()  # An image in memory, or a missing file, is always new.

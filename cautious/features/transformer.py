@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu, linear, scaled_dot_product_attention
 
 from cautious.features.packing import Layouts
+from cautious.features.patches import WithPatches
 
 _MOST_PLAIN_TOKENS = 2048  # Plain attention holds tokens × tokens values for each head.
 
@@ -71,6 +72,7 @@ class FoldedBlock(nn.Module):
 
 def fold_blocks(network: Any, onednn: bool, plain: bool) -> None:
     """In place. `plain` attention is two products and a softmax, in place of the fused call."""
+    network = network.network if isinstance(network, WithPatches) else network
     if type(network) is not VisionTransformer:
         return
     # Where the features are the class token's, the last block need not work out the others.

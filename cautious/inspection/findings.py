@@ -8,6 +8,7 @@ import numpy as np
 from cautious._base.arrays import Subset
 from cautious.conformal.ranks import rows_needed
 from cautious.features.feature_set import FeatureSet
+from cautious.features.patches import without_patches
 from cautious.inspection.copies import find_copies
 from cautious.inspection.labels import Judgement, judge
 from cautious.kin.search import Pairs
@@ -83,7 +84,11 @@ def inspect(
         for row, (_, reason) in zip(_described(unread), data.unreadable, strict=True)
     ] + [Finding("unlabelled", *row, "It is in no class.") for row in _described(loose)]
     rows = data.rows(data.source.labelled()) if len(loose) else data
-    given = rows.features, rows.source.column(LABEL), rows.source.groups(groups) if groups else None
+    given = (
+        without_patches(rows.features),
+        rows.source.column(LABEL),
+        rows.source.groups(groups) if groups else None,
+    )
     judged = judge(Corpus.of(Given(*given)), device, seed)
     findings += _judged(judged, rows, seed)
     figures: dict[str, Any] = {"n": len(data.inputs), **_census(rows.source, alpha)} | (
@@ -160,7 +165,7 @@ def _judged(judged: Judgement, data: FeatureSet, seed: int) -> list[Finding]:
     doubted = doubted[np.argsort(-suspicion[doubted], kind="stable")]
     if len(doubted):
         wanted = judged.likelier[doubted, None] == np.arange(len(judged.labels))
-        x = Subset(data.features, ids[doubted])
+        x = Subset(without_patches(data.features), ids[doubted])
         for row, found in zip(
             doubted, supports(density, x, wanted, judged.labels, Paths.of(None), 1), strict=True
         ):

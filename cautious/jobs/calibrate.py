@@ -11,12 +11,13 @@ import numpy as np
 
 from cautious._base.errors import CautiousError, listing
 from cautious._base.files import changing
+from cautious.conformal.ranks import rows_needed
 from cautious.estimators.base import SetClassifier
 from cautious.estimators.classifier import CautiousClassifier
 from cautious.estimators.wrapper import ConformalClassifier
 from cautious.evaluation.metrics import Figures, evaluation
 from cautious.evaluation.outlook import Outlook, outlook
-from cautious.features.feature_set import FeatureSet, inputs_of
+from cautious.features.feature_set import FeatureSet, inputs_of, with_inputs
 from cautious.heads.probe import LinearProbe
 from cautious.jobs import division
 from cautious.jobs.division import Division, Recipe
@@ -26,9 +27,14 @@ from cautious.jobs.reading import Reader
 from cautious.model import changes, file, wrapped
 from cautious.model.corpus import Given
 from cautious.model.model import Model
+from cautious.model.patches import check_possible, obstacle
 from cautious.model.settings import Policy, Settings, check_unchanged
 from cautious.sources.levels import level_of
 from cautious.sources.provenance import drawn_at_random
+from cautious.sources.source import LABEL, Source
+
+_FALSE_ALARMS = 0.05
+_GOOD = "good"  # The class of images that have no label, where patches are asked for.
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,7 @@ def calibrate(
         named = parts.train.source.select(parts.train.source.labelled())
         policy = request.changes.applied(Policy(), np.unique(named.labels()))
         make = partial(fit, settings, policy, recipe=recipe)
-        model, test = make(parts), parts.test
+        model, test = _with_usual_alarms(make(parts), request.changes), parts.test
         with changing(output) if output.exists() else nullcontext():
             file.save(model, output, overwrite)
     figures = None
@@ -117,6 +123,14 @@ def annotated(model: Model, parts: Division, recipe: Recipe) -> Model:
     )
 
 
+def _with_usual_alarms(model: Model, asked: PolicyChanges) -> Model:
+    """One class gets its own default α, if it has the rows for that."""
+    if len(model.classes) > 1 or asked.alpha or asked.class_alpha or asked.novelty_level:
+        return model
+    enough = model.calibration.fewest_units(model.strata()) >= rows_needed(_FALSE_ALARMS)
+    return replace(model, policy=replace(model.policy, alpha=_FALSE_ALARMS)) if enough else model
+
+
 def _settings(request: Request, device: str) -> Settings:
     if not request.probe:
         return Settings(**request.settings, device=device)
@@ -136,7 +150,18 @@ def _read(
     more = [] if holdout is None else [(holdout, division.holdout_rows)]
     found, *held = reader.find((data, None), *more)
     source = inputs_of(found)
+    spec = found.backbone if isinstance(found, FeatureSet) else reader.choice
+    if spec and spec.patches and not source.labelled().any():
+        source = replace(source, columns=source.columns | {LABEL: np.full(len(source), _GOOD)})
+        found = with_inputs(found, source)
     fitting = division.fitting_rows(source)
+    names = np.unique(source.column(LABEL)[fitting & source.labelled()])
+    if reader.choice.patches:
+        check_possible(settings, len(names))
+    elif reader.choice.patches is None and len(names) == 1 and not obstacle(settings):
+        # A holdout's finished features cannot follow.
+        images = all(isinstance(one, Source) for one in (found, *held))
+        reader.choice = replace(reader.choice, patches="auto" if images else None)
     reader.announce(found.select(fitting), hint=not (recipe.groups or recipe.by))
     division.column(source, recipe.by, None, "sites")  # Before the long wait for features.
     rows = reader.readable(found.select(fitting))

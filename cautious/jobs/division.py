@@ -7,6 +7,7 @@ import numpy as np
 from cautious._base.errors import CautiousError, check_share, listing, warn
 from cautious.density.data_kind import decide_kind
 from cautious.features.feature_set import FeatureSet
+from cautious.features.patches import without_patches
 from cautious.kin.groups import as_groups
 from cautious.kin.kin import Kin
 from cautious.kin.sites import as_sites, sought_within
@@ -162,7 +163,7 @@ def _part(
 ) -> tuple[FeatureSet, FeatureSet]:
     """The rest, and a seeded `fraction` of each class, with kin kept on one side."""
     fraction, (x, y, groups, _, by) = check_share("holdout fraction", fraction), given
-    classes = np.unique(y, return_inverse=True)[1]
+    x, classes = without_patches(x), np.unique(y, return_inverse=True)[1]
     kind = decide_kind(x, classes, settings.normalize)
     sought = sought_within(as_sites(by, len(y)), x, classes, settings.kin, kind)
     aside = set_aside(Kin.find(x, classes, as_groups(groups, len(y)), sought, kind), fraction)

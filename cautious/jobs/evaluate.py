@@ -90,5 +90,7 @@ def outliers(
         "n_unreadable": len(parts[0].problems),
         "flagged": rows.source[flagged].paths().tolist(),
     }
+    if result.spots is not None:
+        figures["spots"] = result.spots[flagged].tolist()
     write_report(result, figures, rows, None, fdr_lines(figures))
     return model, figures

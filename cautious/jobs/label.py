@@ -53,12 +53,16 @@ def read(
         place = journal.folder / "features"
         if store.is_finished(place) and start is None and not reader.choice.name:
             reader.match(store.open_store(place).backbone)
+        elif start is None or start.schema.backbone is None:
+            reader.choice = store.following(place, reader.choice)
         reader.advise(found)
         store.write_store(place, found, reader.encoder, overwrite=True)
         found = store.open_store(place)
     data = reader.readable(found)
     if len(set(data.source.names)) < len(data):
         raise CautiousError("some inputs have the same path; list each once.")
+    if data.backbone and data.backbone.patches:
+        raise CautiousError("label does not judge patches; give images, or features without them.")
     if start is not None:
         start.schema.check(data.features)
     draws = [xxh3_64_intdigest(ascii((journal.name, name)).encode()) for name in data.source.names]

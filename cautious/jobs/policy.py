@@ -40,7 +40,7 @@ class PolicyChanges:
 
     def applied(self, policy: Policy, labels: np.ndarray) -> Policy:
         """`policy` with these changes, for a model with these class `labels`."""
-        alpha = self.alpha or policy.alpha
+        alpha = self.alpha or (self.novelty_level if len(labels) == 1 else None) or policy.alpha
         if self.class_alpha:
             alpha, names = by_label(alpha, labels), labels.tolist()
             for label, value in self.class_alpha.items():

@@ -7,12 +7,13 @@ from cautious.jobs.table_file import Line
 from cautious.model.model import Model
 from cautious.model.prediction import Prediction
 
-_FIELDS = [field.name for field in fields(Prediction)]
+_FIELDS = [field.name for field in fields(Prediction) if field.name != "spot"]
 COLUMNS = ["path", *_FIELDS[:-3], "names", "reason", "probabilities"]
 
 
 def columns(model: Model) -> list[str]:
-    return COLUMNS + ["site_promise"] * bool(len(model.calibration.sites))
+    sites = ["site_promise"] * bool(len(model.calibration.sites))
+    return COLUMNS + sites + ["spot"] * bool(model.patches)
 
 
 def line_of(model: Model, path: str, result: Prediction | str) -> Line:
@@ -25,6 +26,8 @@ def line_of(model: Model, path: str, result: Prediction | str) -> Line:
             "reason": result,
         }
     line |= {name: getattr(result, name) for name in _FIELDS}
+    if result.spot:
+        line["spot"] = list(result.spot)
     if result.expected_errors == math.inf:  # JSON has no infinity.
         line["expected_errors"] = None
     if model.notes.class_names:

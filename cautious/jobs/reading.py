@@ -34,6 +34,7 @@ class Reader:
     label_level: str | None = None
     tell: Callable[[str], object] = print  # For results, where `log` is for notes.
     _needs_name: bool = False  # Whether the default backbone would be a guess.
+    _inherited: str | None = None  # The resizing that the model asked for, and not the user.
 
     def match(self, spec: BackboneSpec | None) -> None:
         """From now on, features must match those from `spec`, which may not be known."""
@@ -42,6 +43,8 @@ class Reader:
     def follow(self, model: Model) -> None:
         """From now on, data is read as the model's was."""
         self.match(model.schema.backbone)
+        self.choice = model.schema.following(self.choice)
+        self._inherited = model.schema.resize
         self.label_level = self.label_level or model.notes.label_level
 
     def announce(self, found: Found, hint: bool = True) -> None:
@@ -151,8 +154,10 @@ class Reader:
         weights = choice.weights and str(Path(choice.weights).resolve())
         given = {
             "--backbone": choice.name and not any(spec.is_named(choice.name) for spec in specs),
-            "--resize": choice.resize
-            and all(spec.transform.resize != choice.resize for spec in specs),
+            "--resize": choice.resize not in (None, self._inherited)
+            and all(spec.transform.choice != choice.resize for spec in specs),
+            "--patches" if choice.patches else "--no-patches": choice.patches is not None
+            and choice.patches != any(spec.patches for spec in specs),
             "--size": choice.size and all(spec.transform.height != choice.size for spec in specs),
             "--weights": weights and all(spec.weights != weights for spec in specs),
             "--precision": choice.precision != "auto"

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count, islice
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,8 @@ def outcomes(
     For the shift test, `sample` gets some readable inputs' places among those, and their features.
     """
     total = len(inputs_of(found))
-    size = world.size * (_PART_ROWS if isinstance(found, FeatureSet) else _PART_IMAGES)
+    ready = isinstance(found, FeatureSet) and not model.schema.grid
+    size = world.size * (_PART_ROWS if ready else _PART_IMAGES)
     waiting: deque[tuple[str, str | None]] = deque()
 
     selector, ties = model.selector(budget), model.tie_breaks()
@@ -52,12 +54,13 @@ def outcomes(
             data = features_of(found.select(mine))
             inputs = [(path, data.problems.get(at)) for at, path in enumerate(data.inputs.paths())]
             places = np.delete(np.flatnonzero(mine), list(data.problems))
-            with _in_turn(ties, data, world if selector and selector.by_batch else ALONE):
+            whole = model.schema.whole(data.features) if len(data) else data.features
+            with _in_turn(ties, whole, world if selector and selector.by_batch else ALONE):
                 own = None if sites is None else sites[places]
                 batches = model.assess(data.features, None, ties, own) if len(data) else ()
                 made = list(model.proposals(batches, None, selector))
             kept = np.flatnonzero(wanted[places])
-            rows = dict(zip(kept.tolist(), np.asarray(data.features[kept]), strict=True))
+            rows = dict(zip(kept.tolist(), np.asarray(whole[kept]), strict=True))
             for their_inputs, theirs, features in world.gather((inputs, made, rows)):
                 if world.leads:
                     waiting.extend(their_inputs)
@@ -74,10 +77,10 @@ def outcomes(
 
 
 @contextmanager
-def _in_turn(ties: TieBreaks, data: FeatureSet, world: World) -> Iterator[None]:
+def _in_turn(ties: TieBreaks, rows: Any, world: World) -> Iterator[None]:
     """Counts the other processes' rows around this one's, so repeats draw as in one process."""
-    shared = world.size > 1 and len(data)
-    shares = world.gather(ties.hashes(data.features[:]) if shared else np.empty(0, np.uint64))
+    shared = world.size > 1 and len(rows)
+    shares = world.gather(ties.hashes(rows[:]) if shared else np.empty(0, np.uint64))
     for hashes in shares[: world.rank]:
         ties.draw(hashes)
     yield

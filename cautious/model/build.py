@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,10 +19,12 @@ from cautious.heads.density_fit import fit_density
 from cautious.heads.density_head import DensityHead
 from cautious.heads.head import Head
 from cautious.heads.kinds import fit_head, learner
+from cautious.heads.patches import PatchJudge
 from cautious.kin.findings import describe
 from cautious.kin.kin import Kin, KinSettings
 from cautious.kin.links import copies_of, leave_out
 from cautious.kin.strays import find_strays, minor_classes
+from cautious.model import patches
 from cautious.model.blueprint import Blueprint
 from cautious.model.corpus import Corpus
 from cautious.model.model import Model
@@ -45,7 +48,8 @@ def build(plan: Blueprint, corpus: Corpus, labels: np.ndarray, old: Model | None
         density, kin = density_of(plan, train, classes, by_chance or (groups, sought))
         head = head_of(plan, train, density, kin, gated=not train.calibrates.any())
         plan, earlier = plan.with_notes(kin=describe(kin)), labels if old is None else old.classes
-        return calibrated(plan, head, labels, corpus, kin, earlier=earlier)
+        judge = old.patches if old else None
+        return calibrated(plan, head, labels, corpus, kin, earlier=earlier, judge=judge)
 
     return announced(unless_clusters(make, plan), corpus, like)
 
@@ -68,9 +72,8 @@ def rebuild(plan: Blueprint, corpus: Corpus, labels: np.ndarray, old: Model) -> 
     if not (sound := np.array_equal(minor := minor_classes(kin), head.density.minor) and sound):
         head = head_of(plan, corpus.training(labels), replace(head.density, minor=minor), kin)
     listed = old.held is not None and old.held.without is not None
-    model = calibrated(
-        plan, head, labels, corpus, kin, old=old, mend=sound and listed, earlier=old.classes
-    )
+    before: dict[str, Any] = {"old": old, "earlier": old.classes, "judge": old.patches}
+    model = calibrated(plan, head, labels, corpus, kin, mend=sound and listed, **before)
     return announced(model, corpus, old.kin)
 
 
@@ -81,7 +84,9 @@ def density_of(
     settings, kind, x = plan.settings, plan.schema.kind, as_matrix(train.x)
     assert kind is not None
     options = *settings.density, scoring_device(settings.device), settings.random_state
-    density, kin = fit_density(x, classes, kind, kin, *options)
+    # Where patches alone decide, an image that is odd as a whole may be just what they must learn.
+    everyone = bool(plan.schema.grid) and not classes.any()
+    density, kin = fit_density(x, classes, kind, kin, *options, everyone)
     return density.renamed(train.ids), kin
 
 
@@ -104,6 +109,7 @@ def calibrated(
     old: Model | None = None,
     mend: bool = False,
     earlier: np.ndarray | None = None,
+    judge: PatchJudge | None = None,
 ) -> Model:
     """Every model is assembled here.
 
@@ -111,8 +117,12 @@ def calibrated(
     queries, score: the kin among the rows that calibrate, and how they are scored, where those do
         not follow from a density.
     old: the model whose corpus was edited. If `mend`, its scores lack only one class's change.
-    earlier: the classes that there were before.
+    earlier, judge: the classes that there were before, and what judged their patches.
     """
+    earlier = labels if earlier is None else earlier
+    if plan.schema.grid:
+        patches.check_possible(plan.settings, len(labels))
+        corpus = patches.judgeable(corpus, labels, earlier)
     classes, density, kept, scores = corpus.classes(labels), head.density, None, None
     chosen = np.flatnonzero(corpus.calibrates & (classes >= 0))
     held = CalibrationRows(corpus.stack, corpus.places[chosen], classes[chosen])
@@ -130,6 +140,9 @@ def calibrated(
             held, scores, counted = mended(old, *changed)
         if held.without is None:
             held = replace(held, without=leave_out(kin, queries, held.places))
+        if plan.schema.grid:
+            judge, fits = patches.learn(corpus, labels, density, kin, held, judge, earlier)
+            kept = kept.with_fits(fits[places.argsort()])
         rows = kept[held.places]
     assert queries is not None
     scores, own = scores or (score or head.held_scores)(held), rows.trains.any()
@@ -144,11 +157,13 @@ def calibrated(
     ties = xxh3_64_intdigest(to_numpy(scores.scores.float()).tobytes(), plan.settings.random_state)
     grouped = queries.shoots or bool(rows.groups.any())
     if kept is not None and kin is not None and score is None:
-        arrived = class_numbers(labels if earlier is None else earlier, labels) < 0
+        arrived = class_numbers(earlier, labels) < 0
         corpus = kept = released(kept, head, kin, scores, labels, arrived)
+    if judge is not None:
+        scores = judge.join_rows(scores, torch.from_numpy(rows.fits))
     strangers = None if density is None else corpus.strangers(density)
     corpus = corpus if density is None else corpus.in_space(density.space)
-    tried = trials_of(corpus, labels, head, kin, queries, rows, scores, units, strangers)
+    tried = trials_of(corpus, labels, head, kin, queries, rows, scores, units, strangers, judge)
     calibration = Calibration(scores, units, labels, ties, grouped, minor, *tried)
     parts = plan.settings, plan.policy, plan.schema, plan.notes, head.beside(scores), calibration
-    return Model(*parts, strangers, kin, kept, None if kept is None else held)
+    return Model(*parts, strangers, judge, kin, kept, None if kept is None else held)

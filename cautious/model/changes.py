@@ -19,6 +19,7 @@ from cautious.model.build import build, rebuild
 from cautious.model.corpus import Corpus, Given, check_sites
 from cautious.model.explain import Paths
 from cautious.model.model import Model
+from cautious.model.patches import check_possible
 from cautious.model.schema import Schema
 from cautious.model.settings import Policy, Settings, check_unchanged
 
@@ -53,6 +54,8 @@ def fit(
         import_faiss()
     schema = Schema.of(settings.estimator, given.x)
     corpus = Corpus.of(given._replace(x=schema.check(given.x)), sampled is not None)
+    if schema.grid:
+        check_possible(settings, len(corpus.names))
     if not len(corpus.names):
         raise CautiousError("every row is a stranger; add rows of some class.")
     kind = decide_kind(corpus.x, corpus.codes + corpus.nameless.any(), settings.normalize)

@@ -75,6 +75,7 @@ class Corpus:
     stray: np.ndarray  # bool: it fits no class, so it is kept out of the density
     sites: np.ndarray  # str, "" for none
     eras: np.ndarray  # int64: as in `Trials`
+    fits: np.ndarray  # (n, n_classes) float64: its patches' fits. It has no columns without those.
 
     @classmethod
     def of(cls, given: Given, strangers: bool = False) -> "Corpus":
@@ -87,7 +88,8 @@ class Corpus:
         names, codes[named] = np.unique(y, return_inverse=True)
         titles, no = places if paths is None else np.fromiter(paths, object, n), places < 0
         columns = codes, places, as_groups(given.groups, n), places, titles, ~no, no, no, no
-        return cls(Stack((given.x,)), names, *columns, as_sites(given.sites, n), 0 * places)
+        sites = as_sites(given.sites, n)
+        return cls(Stack((given.x,)), names, *columns, sites, 0 * places, np.empty((n, 0)))
 
     @classmethod
     def holdout(
@@ -114,10 +116,11 @@ class Corpus:
         return replace(self, **{name: values[index] for name, values in self._columns().items()})
 
     def __add__(self, more: "Corpus") -> "Corpus":
-        """The labels of `more` must be of the same type."""
+        """For new rows, whose labels must be of the same type."""
         names = np.union1d(self.names, more.names)
         ours, theirs = (part.relabelled(part.names, names)._columns() for part in (self, more))
         theirs["places"] = more.places + len(self.stack)
+        theirs["fits"] = np.full((len(more), self.fits.shape[1]), np.nan)
         stack = replace(self.stack, blocks=self.stack.blocks + more.stack.blocks)
         return Corpus(stack, names, *(np.concatenate([ours[key], theirs[key]]) for key in ours))
 
@@ -160,6 +163,9 @@ class Corpus:
         """With these columns, each given as one value or as one for each row."""
         columns = {key: np.full(len(self), value) for key, value in columns.items()}
         return replace(self, **columns)
+
+    def with_fits(self, fits: np.ndarray) -> "Corpus":
+        return replace(self, fits=fits)
 
     def as_holdout(self) -> "Corpus":
         return self.marked(trains=False, calibrates=True, pooled=True, ids=-1)
@@ -292,8 +298,9 @@ class Corpus:
         return self.in_space(density.space).stack[places]
 
     def strangers(self, density: KernelDensity) -> Strangers | None:
-        """Those that train."""
-        rows = self.in_space(density.space).stack[self.places[self.nameless & self.trains]]
+        """Those that train. None do where patches alone decide, which they do for one class."""
+        teach = self.nameless & self.trains & (self.fits.shape[1] != 1)
+        rows = self.in_space(density.space).stack[self.places[teach]]
         return Strangers.of(rows, density)
 
     def around(self, density: KernelDensity, labels: np.ndarray) -> tuple["Corpus", np.ndarray]:

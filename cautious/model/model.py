@@ -27,6 +27,7 @@ from cautious.heads.calibration_rows import CalibrationRows
 from cautious.heads.gate import Totals
 from cautious.heads.head import Head
 from cautious.heads.kinds import learner
+from cautious.heads.patches import PatchJudge
 from cautious.kin.kin import Kin
 from cautious.kin.repeats import new_in_batch
 from cautious.kin.sites import as_sites
@@ -44,6 +45,7 @@ class Model(Blueprint):
     head: Head
     calibration: Calibration
     strangers: Strangers | None
+    patches: PatchJudge | None
     # What the builder starts from when the model is changed. No prediction needs these.
     kin: Kin | None  # Among the rows that the head learned from, if they are known.
     corpus: Corpus | None  # With a density: its rows, and then all others,
@@ -132,8 +134,14 @@ class Model(Blueprint):
 
     @property
     def novelty_level(self) -> float | None:
-        """The policy's, or None if without a density no input is novel."""
-        return None if self.head.density is None else self.policy.novelty_level
+        """None if without a density no input is novel."""
+        return None if self.head.density is None else self.novelty_level_at(self.policy.alpha)
+
+    def novelty_level_at(self, alpha: Alpha | None = None) -> float:
+        """With one class, an unknown input is a false alarm, and α alone gives their rate."""
+        if len(self.classes) > 1:
+            return self.policy.novelty_level
+        return float(self.strata(alpha).alphas[0])
 
     def tie_breaks(self) -> TieBreaks:
         return TieBreaks(self.calibration.tie_seed)
@@ -154,12 +162,15 @@ class Model(Blueprint):
         def draw(batch: Any) -> Tensor:
             return breaks.draw(breaks.hashes(batch))
 
+        def images(block: slice) -> Iterator[tuple[Tensor, Tensor]]:
+            return (rows.patches(at, self.density.device) for at in range(block.start, block.stop))
+
         return (
             Assessment(
-                self.scored(batch),
+                self.scored(batch, images(block)),
                 self.calibration,
                 strata,
-                self.policy.novelty_level,
+                self.novelty_level_at(alpha),
                 cache(partial(draw, batch)),
                 places[block],
             )
@@ -211,20 +222,32 @@ class Model(Blueprint):
 
     def shift(self, novelty_p: np.ndarray, x: Any, sample: np.ndarray | None = None) -> Shift:
         """The shift test, where repeats count once. `x` has the inputs with these p-values, or
-        only those at `sample`, which is their `shift_sample`.
+        only those at `sample`, which is their `shift_sample`, and then without their patches.
         """
         if not (found := self.calibration.shift(novelty_p)).detected:
             return found
         if sample is None:
-            x = read_rows(as_rows(x), sample := shift_sample(len(novelty_p)))
+            x = read_rows(as_rows(self.schema.whole(x)), sample := shift_sample(len(novelty_p)))
 
         def strange(at: np.ndarray) -> np.ndarray:
+            if self.patches is not None:  # Those are no longer at hand.
+                bar = self.calibration.novelty_p(torch.tensor([self.calibration.strange]).double())
+                return novelty_p[sample][at] <= bar.item()
             familiarity = self.gather(read_rows(x, at), lambda batch: batch.scored.familiarity)
             return to_numpy(familiarity) < self.calibration.strange
 
         return self.calibration.shift(
             novelty_p[sample][new_in_batch(self.kin, x, len(sample), strange)]
         )
+
+    def held_out(self, held: CalibrationRows, sites: Tensor, x: Any = None) -> Iterator[Assessment]:
+        """For rows of its corpus, each without itself and its kin, in any order."""
+        rules = self.calibration, self.strata(), self.novelty_level_at(), torch.zeros(0).clone
+        for at, scored in self.head.held_batches(held, x):
+            if self.patches is not None:
+                fits = torch.from_numpy(self.learned[0].fits[held.places[at]])
+                scored = self.patches.join_fits(scored, fits)
+            yield Assessment(scored, *rules, sites[at])
 
     def log_density(self, x: Any) -> np.ndarray:
         """(n, n_classes) float64."""
@@ -258,8 +281,11 @@ class Model(Blueprint):
         name = self.notes.class_names.get(str(label))
         return str(label) if name is None else f"{name} ({label})"
 
-    def scored(self, batch: Any) -> Scored:
+    def scored(self, batch: Any, images: Iterable[tuple[Tensor, Tensor]] = ()) -> Scored:
+        """images: as `PatchJudge.join` takes them, if the model has one."""
         scored = self.head.score(batch)
+        if self.patches is not None:
+            scored = self.patches.join(scored, images)
         if self.strangers is None or scored.totals is None:
             return scored
         rows, log_total = self.density.space.encode(batch), Totals(*scored.totals.T).log_total

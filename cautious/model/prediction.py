@@ -31,6 +31,7 @@ class Prediction:
     probabilities: list[float] = field(default_factory=list)  # Of each of `labels`.
     reason: str | None = None  # Why the input was not answered, in words.
     site_promise: bool | None = None  # Whether its site has one; None if the model has no sites.
+    spot: tuple[int, int] | None = None  # With patches: the oddest place, as (x, y) in pixels.
 
     def withhold(self, reason: str = _UNSURE) -> None:
         """Leaves it to a person."""
@@ -65,6 +66,10 @@ def proposals(
             made, [] if promised is None else promised[batch.sites.numpy()].tolist(), strict=False
         ):
             row.site_promise = own
+        for row, (x, y) in zip(
+            made, [] if (at := batch.scored.spots) is None else at.tolist(), strict=False
+        ):
+            row.spot = x, y
         if selector is None:
             yield from map(Proposal, made)
             continue

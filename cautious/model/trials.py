@@ -15,6 +15,7 @@ from cautious.density.leave_out import LeaveOut
 from cautious.heads.calibration_rows import CalibrationRows
 from cautious.heads.gate import Totals
 from cautious.heads.head import Head
+from cautious.heads.patches import PatchJudge
 from cautious.kin.kin import Kin
 from cautious.kin.links import leave_out
 from cautious.kin.strangers import Strangers, kin_of_strangers
@@ -50,6 +51,7 @@ def trials_of(
     scores: RowScores,
     units: Units,
     strangers: Strangers | None,
+    judge: PatchJudge | None,
 ) -> tuple[Trials, np.ndarray]:
     """And the names of their sites. `rows` calibrate the classes, and have these `scores`."""
     pool, scores = rows[rows.pooled], scores[units.pooled].to(CPU)
@@ -64,7 +66,9 @@ def trials_of(
         else:
             x, alike = None if queries.by_chance else odd.x, np.zeros(len(odd), dtype=np.int64)
             among = Kin.of_equal_rows(x, alike, odd.groups, queries.settings)
-        scores = RowScores.concat([scores, _scores(head, tried, kin)])
+        theirs = _scores(head, tried, kin)
+        theirs = judge.join_rows(theirs, torch.from_numpy(tried.fits)) if judge else theirs
+        scores = RowScores.concat([scores, theirs])
         copies = torch.cat([copies, torch.from_numpy(among[sampled].copies())])
     log_odds = None
     if strangers is not None:

@@ -11,6 +11,7 @@ from cautious._base.errors import listing, warn
 from cautious._base.text import counted
 from cautious.conformal.levels import fewest_rows
 from cautious.density.rows import Decoded
+from cautious.heads.gate import Scale
 from cautious.kin.kin import Kin
 from cautious.model.blueprint import Blueprint
 from cautious.model.corpus import Corpus
@@ -18,6 +19,7 @@ from cautious.model.model import Model
 
 _CLUSTER_ROWS = 8  # Fewer copies of each row are crops or short bursts.
 _SIGMAS, _LEAD = 3.5, 0.6  # Guesses must beat chance by so many σ, or by this share of the rest.
+_ODD_SPREADS = 4
 
 
 def unless_clusters(make: Callable[[Blueprint], Model], plan: Blueprint) -> Model:
@@ -63,7 +65,22 @@ def announced(model: Model, before: Corpus, kin: Kin | None = None) -> Model:
             f"unknown: {listing(new.described(model.notes.paths), 20)}. Remove any that do not "
             f"belong.{opened if len(admitted) else ''}"
         )
+    if len(model.classes) == 1 and len(odd := _odd_examples(model, corpus)):
+        warn(
+            f"{counted(len(odd), 'example is', 'examples are')} far odder than the others: "
+            f"{listing(odd.described(model.notes.paths), 10)}. Among few examples, such a one sets "
+            "the threshold, and defects pass. Remove any that is not good, or add more like it."
+        )
     return replace(model, corpus=corpus.marked(titles=None))
+
+
+def _odd_examples(model: Model, corpus: Corpus) -> Corpus:
+    """Among the new rows that set the threshold of one class, the oddest first."""
+    assert model.held is not None
+    familiarity, rows = model.calibration.rows.familiarity.cpu(), corpus[model.held.places]
+    standard = Scale.of(familiarity)(familiarity).numpy()
+    odd = np.flatnonzero((standard < -_ODD_SPREADS) & rows.fresh & ~rows.stray)
+    return rows[odd[standard[odd].argsort()]]
 
 
 def _admits_noise(model: Model) -> bool:

@@ -35,6 +35,7 @@ from cautious.model.columns import check_columns_fit, column_labels
 from cautious.model.corpus import Corpus, Given, check_sites
 from cautious.model.explain import Paths
 from cautious.model.model import Model
+from cautious.model.patches import check_possible
 from cautious.model.schema import Schema
 from cautious.model.settings import Policy, Settings, check_unchanged
 from cautious.model.training import Trainer
@@ -166,6 +167,8 @@ def _read(
     """The kind of data is decided here, once, for the kin, a gate and a `LinearProbe` alike."""
     _check(estimator, settings)
     schema = Schema.of(settings.estimator, x := given.x, numeric=settings.gate)
+    if schema.grid:
+        check_possible(settings)
     schema.check(x)
     if given.paths is not None and not settings.gate:
         warn("paths are for explain, which needs gate=True, so they are not kept.")

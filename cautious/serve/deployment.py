@@ -86,10 +86,14 @@ class Deployer:
     def _loaded(self, old: Deployment | None) -> Deployment:
         model = load_model(self.path, self.choice.device, self._changes)
         spec, encoder = model.schema.backbone, old.predictor.encoder if old else None
-        if spec is not None and (encoder is None or not spec.same_as(encoder.spec)):
-            encoder = Encoder(replace(self.choice, like=spec))
-        elif encoder is None and self.choice.name:
-            encoder = Encoder(self.choice)
+        choice = model.schema.following(self.choice)
+        if spec is not None:
+            suits = encoder is not None and spec.same_as(encoder.spec)
+        else:
+            suits = not choice.name or (
+                old is not None and old.model.schema.resize == model.schema.resize
+            )
+        encoder = encoder if suits else Encoder(choice)
         new = Deployment(Predictor(model, backbone=encoder), Monitor(model), time.time())
         # The same model, saved again, must not silence its alarm.
         return replace(new, monitor=old.monitor) if old and old.basis == new.basis else new

@@ -38,7 +38,7 @@ class Review:
             return None
         model, image = self._desk.model, self._large(item.id, _IMAGE_SIDE)
         # Another backbone may have made its features.
-        fits = model is not None and len(item.features) == model.schema.width
+        fits = model is not None and len(item.features) == model.schema.given_width
         candidates = (
             self._likeliest(model, item.features[None], bool(image)) if model and fits else []
         )
@@ -46,6 +46,9 @@ class Review:
             examples = self._desk.journal.examples(label, _PHOTOS)
             candidates.append(self._candidate(None, label, [one.id for one in examples]))
         shown = {"id": item.id, "name": item.name, "image": image, "candidates": candidates}
+        if model and model.patches and fits and image:
+            heat = model.gather(item.features[None], lambda batch: batch.scored.heat)[0]
+            shown["heat"] = address(self._desk.picture(item), _IMAGE_SIDE, "JPEG", heat)
         return shown | _verdict(item)
 
     def history(self, before: int, text: str) -> list[dict[str, Any]]:

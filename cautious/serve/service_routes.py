@@ -39,6 +39,7 @@ class Decision(BaseModel):
     novelty_p: float | None = Field(description="The share of known images that are as unfamiliar.")
     expected_errors: None = Field(description="Always null here, since it is about a batch.")
     site_promise: bool | None = Field(description="Whether its site has a promise, if any has.")
+    spot: list[int] | None = Field(description="With patches, the oddest place: x and y in pixels.")
     model: str = Field(description="The id of the model that decided.")
 
 

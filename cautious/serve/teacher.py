@@ -10,7 +10,7 @@ import torch
 from cautious._base.errors import CautiousWarning, cause
 from cautious._base.labels import class_numbers
 from cautious._base.text import counted
-from cautious.conformal.assessment import ANSWER, Assessment
+from cautious.conformal.assessment import ANSWER
 from cautious.heads.calibration_rows import CalibrationRows
 from cautious.jobs.reading import Reader
 from cautious.jobs.update import update
@@ -68,11 +68,8 @@ def answered(model: Model, inputs: Labels) -> float:
     sites, own = class_numbers(model.calibration.sites, inputs.sites), places >= 0
     batches = list(model.assess(inputs.features[~own], sites=sites[~own])) if not own.all() else []
     if own.any():
-        rules = model.calibration, model.strata(), model.policy.novelty_level, torch.zeros(0).clone
-        held = model.head.held_batches(CalibrationRows.of_training(density, kin, places[own]), None)
-        batches += [
-            Assessment(scored, *rules, torch.from_numpy(sites[own][at])) for at, scored in held
-        ]
+        held = CalibrationRows.of_training(density, kin, places[own])
+        batches += model.held_out(held, torch.from_numpy(sites[own]))
     passed = (
         batch.decisions(batch.sets(model.thresholds())) == ANSWER
         if selector is None

@@ -63,6 +63,9 @@ class Monitor:
             self.observe(batch.scored, read_rows(as_rows(features), block))
         return self._alarm
 
+    def _whole(self, rows: Any) -> Any:
+        return self._model.schema.whole(rows)[:] if self._model.schema.grid else rows
+
     def observe(self, scored: Scored, rows: Any) -> None:
         """As `update`, for `rows` that the model has scored already."""
         values = [scored.margins, scored.familiarity][: len(self._ranks)]
@@ -73,7 +76,7 @@ class Monitor:
                 draws = torch.from_numpy(self._rng.random(len(value))).to(value.device)
                 p.append(to_numpy(ranks.p_values(value[:, None], draws)))
             strange = to_numpy(values[-1]) < self._model.calibration.strange
-            new = self._repeats.new(rows, strange & (scored.familiarity is not None))
+            new = self._repeats.new(self._whole(rows), strange & (scored.familiarity is not None))
             for row in np.hstack(p)[new]:
                 self._bets.step(row)
                 self._alarm |= self._bets.value >= self.threshold

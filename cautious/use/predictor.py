@@ -47,7 +47,8 @@ class Predictor:
 
     model: a model file, or a fitted estimator.
     alpha, max_error_rate, confidence: in place of the model's own.
-    backbone, weights: for a model that does not know its backbone, or whose weights have moved.
+    backbone, weights, resize: for a model that does not know its backbone, or whose weights have
+        moved.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Predictor:
         confidence: float | None = None,
         backbone: str | Encoder | None = None,
         weights: str | Path | None = None,
+        resize: str | None = None,
         precision: str = "auto",
         device: str = "auto",
     ) -> None:
@@ -74,7 +76,8 @@ class Predictor:
                 "name the backbone that made them with --backbone (backbone=)."
             )
         if not isinstance(backbone, Encoder):
-            backbone = Encoder(BackboneChoice(backbone, weights, None, precision, device, spec))
+            choice = BackboneChoice(backbone, weights, resize, precision, device)
+            backbone = Encoder(fitted.schema.following(choice))
         self.encoder = backbone
         # A first image shows that the two fit together, and spares a caller the wait for it.
         (row,) = self._rows([Image.new("RGB", (8, 8))])
@@ -140,6 +143,8 @@ def _from_array(values: np.ndarray) -> Image.Image:
         raise CautiousError(
             f"an array of shape {values.shape} is no (height, width, channels) image"
         )
+    if values.shape[2:] == (1,):
+        values = values[:, :, 0]
     if values.dtype == np.uint16 and values.ndim == 2:
         return Image.fromarray(values)
     if values.dtype != np.uint8:

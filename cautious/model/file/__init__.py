@@ -17,6 +17,7 @@ from cautious.conformal.trials import Trials
 from cautious.density.data_kind import DataKind
 from cautious.features.spec import BackboneSpec
 from cautious.heads.kinds import unpack_head
+from cautious.heads.patches import PatchJudge
 from cautious.model.blueprint import Notes
 from cautious.model.explain import Paths
 from cautious.model.file import old
@@ -26,7 +27,7 @@ from cautious.model.model import Model
 from cautious.model.schema import Schema
 from cautious.model.settings import Policy, Settings
 
-VERSION = 5
+VERSION = 6
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ def save(
         "width": schema.width,
         "columns": schema.columns,
         "backbone": schema.backbone and asdict(schema.backbone),
+        "resize": schema.resize,
         "kind": schema.kind and _plain_fields(schema.kind, "lengths"),
         "sites": calibration.sites.tolist(),
         "grouped": calibration.grouped,
@@ -75,6 +77,8 @@ def save(
         "density": head.density and pack_density(head.density, tensors),
         "kin": model.kin and pack_kin(model.kin, tensors),
     }
+    if model.patches is not None:
+        model.patches.pack(tensors)
     if model.corpus is not None and model.held is not None:
         contents |= pack_corpus(model.corpus, model.held, tensors)
     tensor_file.write(path, "model", VERSION, contents, tensors)
@@ -110,10 +114,14 @@ def load(path: Path, device: str = "auto") -> tuple[Model, Subclass | None]:
         rows = rows.to(CPU if settings.wraps else place)
         calibration = Calibration(rows, units, labels, ties, grouped, minor, trials, sites)
         strangers = None if corpus is None or density is None else corpus.strangers(density)
+        judge = PatchJudge.unpack(tensors, density) if density and schema.grid else None
+        n_fits = 0 if corpus is None else corpus.fits.shape[1]
+        sound = n_fits == len(labels) * bool(judge) and bool(judge) == bool(schema.grid)
+        expect(sound, "its patches are off")
         own = contents["subclass"]
         subclass = Subclass(str(own["name"]), dict(own["settings"])) if own else None
     blueprint = settings, policy, schema, notes
-    return Model(*blueprint, head, calibration, strangers, kin, corpus, held), subclass
+    return Model(*blueprint, head, calibration, strangers, judge, kin, corpus, held), subclass
 
 
 def plain(value: Any) -> Any:
@@ -149,6 +157,7 @@ def _unpack_blueprint(
         None if columns is None else tuple(columns),
         BackboneSpec.from_json(contents["backbone"]),
         None if kind is None else DataKind(bool(kind["embedding"]), str(kind["reason"])),
+        contents["resize"] and str(contents["resize"]),
     )
     notes: Contents = {
         key: tuple(note) if isinstance(note, list) else note

@@ -66,6 +66,7 @@ def pack_corpus(corpus: Corpus, held: CalibrationRows, tensors: Tensors) -> Cont
     arrays = {f"corpus.{name}": getattr(corpus, name) for name in _NUMBERS + _ROLES}
     sites, arrays["corpus.sites"] = np.unique(corpus.sites, return_inverse=True)
     arrays["held.positions"] = held.places
+    arrays |= {"corpus.fits": corpus.fits} if corpus.fits.size else {}
     if (without := held.without) is not None:
         arrays |= {"without.groups": without.groups, "without.row_groups": without.row_groups}
         arrays |= {"without.starts": without.pairs.indptr, "without.rows": without.pairs.indices}
@@ -95,6 +96,8 @@ def unpack_corpus(
     expect(
         sound and places.shape == classes.shape and within(places, len(stack)), "its rows are off"
     )
+    columns["fits"] = tensors.get("corpus.fits", torch.empty(len(stack), 0)).double().numpy()
+    expect(columns["fits"].ndim == 2 and len(columns["fits"]) == len(stack), "its rows are off")
     corpus = Corpus(stack, names, places=everyone, titles=np.full(len(stack), None), **columns)
     numbers, n_rows = corpus.classes(contents["classes"]), len(density.rows)
     sound = (numbers[:n_rows] == density.classes).all() and (numbers[places] == classes).all()

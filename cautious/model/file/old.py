@@ -23,6 +23,8 @@ def migrate(contents: Contents, tensors: Tensors) -> None:
     if "row_sites" not in contents and "corpus.ids" in tensors:
         contents["row_sites"] = [""]
         tensors["corpus.sites"] = tensors["corpus.eras"] = torch.zeros_like(tensors["corpus.ids"])
+    if "resize" not in contents:
+        _from_5(contents)
 
 
 def add_trials(contents: Contents, tensors: Tensors, rows: RowScores, units: Units) -> None:
@@ -44,6 +46,15 @@ def with_copies(contents: Contents, kin: Kin, density: KernelDensity) -> Kin:
     space, rows = density.space, kin.rows
     x = Decoded(space, density.rows)
     return Kin.of_encoded(x, space, density.rows, rows.classes, rows.groups, kin.settings)
+
+
+def _from_5(contents: Contents) -> None:
+    """Images were cropped by default. With one class, the novelty level raised false alarms too."""
+    contents["resize"], policy = None if contents["backbone"] else "crop", contents["policy"]
+    if len(contents["classes"]) == 1:
+        alpha = policy["alpha"][0][1] if isinstance(policy["alpha"], list) else policy["alpha"]
+        if policy["novelty_level"] > alpha:
+            policy["alpha"] = policy["novelty_level"]
 
 
 def _from_3(contents: Contents, tensors: Tensors) -> None:

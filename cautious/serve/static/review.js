@@ -58,7 +58,11 @@ function display(next) {
   $("skip").disabled = !item;
   if (!item) return;
   $("item").dataset.id = item.id;
-  $("image").src = item.image ?? "data:,";
+  $("marking").hidden = !item.heat;
+  $("marked").onchange = () => {
+    $("image").src = ($("marked").checked ? item.heat : null) ?? item.image ?? "data:,";
+  };
+  $("marked").onchange();
   const earlier = "label" in item ? `: ${item.reviewer || "someone"} labelled it as ${titled(item.label)}` : "";
   $("name").textContent = (item.name ?? `Input ${item.id}`) + earlier;
   $("candidates").replaceChildren(...item.candidates.map(
