@@ -10,6 +10,8 @@ NAMES = (
     "quality",
     "guarantees",
     "kin",
+    "defects",
+    "defect_speed",
     "scoring",
     "conformal",
     "extraction",
