@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from cautious.use.predictor import Predictor
     from cautious.use.steering import Steering
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "Budget",
     "CautiousClassifier",

@@ -69,6 +69,12 @@ def test_a_version_1_model_can_be_saved_again_and_changed(name, tmp_path):
     assert model.predict_set(x[3:]).any()
 
 
+def test_saved_patches_give_their_recorded_answers():
+    model, data = load(SAVED / "v6/patches/model.safetensors"), read_features(SAVED / "v3/store")
+    made = [[row.decision, row.novelty_p, list(row.spot)] for row in model.decide(data.features)]
+    assert made == json.loads((SAVED / "v6/patches/expected.json").read_text())
+
+
 def test_a_saved_backbone_gives_its_recorded_features():
     images = [picture(colour, 0) for colour in COLOURS.values()]
     backbone = str(V1 / "backbone" / "trained.safetensors")

@@ -59,6 +59,9 @@ def update(
     say("; ".join(parts) + ".")
     say_forecast(result.model)
     say_doubts(result.model, None)
+    if after.alarms:
+        say(str(after))
+        return
     say(
         f"The share answered was {before.answered:.0%}, and is now {after.answered:.0%}. "
         f"The top-1 accuracy was {before.accuracy:.0%}, and is now {after.accuracy:.0%}."

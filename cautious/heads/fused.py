@@ -108,7 +108,8 @@ class FusedHead(DensityHead):
         return self.gate.scores(evidence - log_sums, familiarity), familiarity
 
     def with_gate(self, totals: Totals, odd: Tensor) -> Self:
-        return replace(self, gate=Gate.fit(totals, odd))
+        gate = Gate.fit(totals, odd)
+        return replace(self, gate=gate if len(self.density.counts) > 1 else gate.for_one_class())
 
     def with_class(self, density: KernelDensity, number: int) -> Self:
         gaussians = self.gaussians.with_class(density, number)

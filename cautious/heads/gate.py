@@ -1,7 +1,8 @@
 """How familiar a row is to the fused head, and what an unfamiliar one loses in score."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import NamedTuple
 
 import torch
@@ -109,6 +110,13 @@ class Gate:
         finite = familiarity[familiarity.isfinite()].clamp(min=least)
         first, second = finite.quantile(finite.new_tensor(_QUANTILES)).tolist()
         return cls(log_sum, closeness, both, log_total, (first, second))
+
+    def for_one_class(self) -> "Gate":
+        """With the levels of a normal law. Under any such gate, scores rank rows as their
+        familiarities do, so the same inputs are novel and get the empty set.
+        """
+        first, second = map(NormalDist().inv_cdf, _QUANTILES)
+        return replace(self, levels=(first, second))
 
     def familiarity(self, totals: Totals) -> Tensor:
         """(n,) float64, in spreads. The KDE has a veto, since it alone sees a hole in a class."""

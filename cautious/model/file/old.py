@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cautious._base.errors import warn
 from cautious._base.tensor_file import Contents, Tensors, expect, named, within
 from cautious.conformal.calibration import RowScores, Units, margins
 from cautious.conformal.trials import Trials
@@ -53,8 +54,11 @@ def _from_5(contents: Contents) -> None:
     contents["resize"], policy = None if contents["backbone"] else "crop", contents["policy"]
     if len(contents["classes"]) == 1:
         alpha = policy["alpha"][0][1] if isinstance(policy["alpha"], list) else policy["alpha"]
-        if policy["novelty_level"] > alpha:
-            policy["alpha"] = policy["novelty_level"]
+        if (level := policy["novelty_level"]) > alpha:
+            warn(
+                f"for one class, alpha ({alpha:g}) alone now gives the false alarms; set it to "
+                f"{level:g} to flag as many inputs as this model's novelty level did."
+            )
 
 
 def _from_3(contents: Contents, tensors: Tensors) -> None:

@@ -187,7 +187,7 @@ document.onkeydown = (event) => {
   } else if (event.target === $("search")) {
     if (key === "enter") $("exact") ? $("exact").click() : say("No class has that very name. Choose one below, or add it.");
     if (key === "escape") $("search").blur();
-  } else if (event.target.matches("input, select")) {
+  } else if (event.target.matches("input:not(#marked), select")) {
     // Typing elsewhere labels nothing.
   } else if (key === "/") {
     event.preventDefault();
