@@ -1,11 +1,18 @@
 """What the package raises and warns with."""
 
+import re
 import warnings
 from collections.abc import Collection, Iterable
+
+# How NumPy's scalars show themselves, which labels and settings often are.
+_NUMPY_SCALAR = re.compile(r"""\bnp\.(?:str_|u?int\d+|float\d+)\(('[^']*'|"[^"]*"|[^()]*)\)""")
 
 
 class CautiousError(ValueError):
     """Bad input. The message is one line that names the cause and the way out."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(_NUMPY_SCALAR.sub(r"\1", message))
 
 
 class CautiousWarning(UserWarning):
@@ -13,7 +20,7 @@ class CautiousWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, CautiousWarning, stacklevel=3)
+    warnings.warn(_NUMPY_SCALAR.sub(r"\1", message), CautiousWarning, stacklevel=3)
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

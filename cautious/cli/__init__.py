@@ -31,8 +31,34 @@ from cautious.cli import (
 )
 from cautious.cli.output import note, say
 
+_JOBS = {
+    "Classify with an error rate": (
+        "calibrate",
+        "predict",
+        "evaluate",
+        "update",
+        "classes",
+        "demo",
+    ),
+    "Label a folder": ("label",),
+    "Find defects, after calibrate on good images alone": ("outliers",),
+    "Ship a model": ("serve", "export"),
+    "Prepare data": ("inspect", "compare", "extract"),
+    "Repeat the papers": ("train-backbone", "study"),
+}
+
 
 class _Commands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for job, names in _JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl(
+                    [
+                        (name.ljust(14), self.commands[name].get_short_help_str(200))
+                        for name in names
+                    ]
+                )
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
@@ -42,7 +68,8 @@ class _Commands(TyperGroup):
 
 app = typer.Typer(
     cls=_Commands,
-    help='Classifiers that can say "I don\'t know".',
+    help='Classifiers that can say "I don\'t know". To wrap a classifier of your own, use '
+    "cautious.ConformalClassifier from Python.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -69,19 +96,19 @@ def _options(
 
 
 for _command in (
-    extract.extract,
-    label.label,
-    inspect.inspect,
-    compare.compare,
     calibrate.calibrate,
     predict.predict,
     evaluate.evaluate,
+    update.update,
+    label.label,
     outliers.outliers,
     serve.serve,
-    update.update,
     export.export,
-    train_backbone.train_backbone,
     demo.demo,
+    inspect.inspect,
+    compare.compare,
+    extract.extract,
+    train_backbone.train_backbone,
 ):
     app.command()(_command)
 app.add_typer(classes.app, name="classes")

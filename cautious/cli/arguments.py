@@ -22,11 +22,13 @@ def reader(
     label: str | None = None,
     split: str | None = None,
     label_level: str | None = None,
+    image_folder: Path | None = None,
+    masks: str | None = None,
 ) -> Reader:
     choice = BackboneChoice(
         backbone, weights, resize, precision, device, size=size, patches=patches
     )
-    return Reader(choice, label, split, note, label_level, say)
+    return Reader(choice, label, split, note, label_level, say, image_folder, masks)
 
 
 def class_alphas(entries: list[str] | None) -> dict[str, str]:

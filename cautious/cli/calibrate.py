@@ -80,6 +80,8 @@ def calibrate(
     size: options.InputSize = None,
     resize: options.Resize = None,
     patches: options.Patches = None,
+    image_folder: options.ImageFolder = None,
+    masks: options.Masks = None,
     precision: options.Precision = "auto",
     label: options.Label = None,
     label_level: options.LabelLevel = None,
@@ -130,6 +132,8 @@ def calibrate(
         patches=patches,
         label=label,
         label_level=label_level,
+        image_folder=image_folder,
+        masks=masks,
     )
     request = job.Request(settings, recipe, changes, probe)
     result = job.calibrate(data, output, holdout, request, reader, overwrite)

@@ -25,6 +25,8 @@ def compare(
     label_level: options.LabelLevel = None,
     size: options.InputSize = None,
     resize: options.Resize = None,
+    image_folder: options.ImageFolder = None,
+    masks: options.Masks = None,
     precision: options.Precision = "auto",
     seed: options.Seed = 0,
     device: options.Device = "auto",
@@ -47,11 +49,14 @@ def compare(
         size=size,
         label=label,
         label_level=label_level,
+        image_folder=image_folder,
+        masks=masks,
     )
     reader.tell = note if json else say
     policy = Policy() if alpha is None else Policy(alpha)
     result = job.compare(data, names or job.BACKBONES, reader, policy, sample, groups, seed)
     given = {"alpha": alpha, "groups": groups, "label": label, "size": size, "resize": resize}
+    given |= {"image-folder": str(image_folder or ""), "masks": masks}
     given["precision"] = None if precision == "auto" else precision
     flags = {"backbone": result.trials[0].backbone, "label-level": label_level} | given
     words = [word for name, value in flags.items() if value for word in (f"--{name}", str(value))]

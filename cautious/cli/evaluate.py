@@ -32,6 +32,8 @@ def evaluate(
     backbone: options.Backbone = None,
     weights: options.Weights = None,
     resize: options.Resize = None,
+    image_folder: options.ImageFolder = None,
+    masks: options.Masks = None,
     precision: options.Precision = "auto",
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
@@ -63,6 +65,8 @@ def evaluate(
         label=label,
         label_level=label_level,
         split=split,
+        image_folder=image_folder,
+        masks=masks,
     )
     fitted, figures = job.evaluate(
         model, data, reader, changes, include_seen, report, overwrite, by

@@ -15,6 +15,8 @@ def extract(
     size: options.InputSize = None,
     resize: options.Resize = None,
     patches: options.Patches = None,
+    image_folder: options.ImageFolder = None,
+    masks: options.Masks = None,
     precision: options.Precision = "auto",
     label: options.Label = None,
     label_level: options.LabelLevel = None,
@@ -38,6 +40,8 @@ def extract(
         label=label,
         label_level=label_level,
         split=split,
+        image_folder=image_folder,
+        masks=masks,
     )
     if (data := job.extract(images, output, reader, overwrite)) is not None:
         unreadable = f", {len(data.problems):,} unreadable" if data.problems else ""

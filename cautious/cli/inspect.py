@@ -26,6 +26,8 @@ def inspect(
     weights: options.Weights = None,
     size: options.InputSize = None,
     resize: options.Resize = None,
+    image_folder: options.ImageFolder = None,
+    masks: options.Masks = None,
     precision: options.Precision = "auto",
     seed: options.Seed = 0,
     device: options.Device = "auto",
@@ -46,6 +48,8 @@ def inspect(
         size=size,
         label=label,
         label_level=label_level,
+        image_folder=image_folder,
+        masks=masks,
     )
     reader.tell = note
     result = job.inspect(

@@ -23,6 +23,8 @@ def label(
     weights: options.Weights = None,
     size: options.InputSize = None,
     resize: options.Resize = None,
+    image_folder: options.ImageFolder = None,
+    masks: options.Masks = None,
     precision: options.Precision = "auto",
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
@@ -33,6 +35,15 @@ def label(
     from cautious.cli import arguments
     from cautious.serve.server import Address, run_labelling
 
-    reader = arguments.reader(backbone, weights, precision, device, resize=resize, size=size)
+    reader = arguments.reader(
+        backbone,
+        weights,
+        precision,
+        device,
+        resize=resize,
+        size=size,
+        image_folder=image_folder,
+        masks=masks,
+    )
     address = Address(host, port, token or None)
     run_labelling(data, output, model, max_error_rate, reader, address, overwrite, note)

@@ -48,12 +48,28 @@ Precision = Annotated[
 ]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Label = Annotated[
-    str | None, Option(help="The table's column, or CelebA's attribute, that is the label.")
+    str | None,
+    Option(
+        help="The table's column, or CelebA's attribute, that is the label. Where a cell has "
+        "several, COLUMN=LABEL asks for one. [default: the model's, or label]"
+    ),
 ]
 LabelLevel = Annotated[
     str | None,
     Option(
-        help="Which folder is the class: top, or leaf for the last. [default: the model's, or top]"
+        help="Which folder is the class: top, second for site/class/image, or leaf for the last. "
+        "[default: the model's, or top]"
+    ),
+]
+ImageFolder = Annotated[
+    Path | None, Option(help="Where a table's images are. [default: in or below its own folder]")
+]
+Masks = Annotated[
+    str | None,
+    Option(
+        metavar="PATTERN",
+        help="Files that are no photos, such as '*_mask.jpg' or 'labels/*'; or none. "
+        "[default: those named for a photo that have only a few values]",
     ),
 ]
 Split = Annotated[str | None, Option(help="Use only this split: train, val or test.")]

@@ -28,6 +28,8 @@ def predict(
     backbone: options.Backbone = None,
     weights: options.Weights = None,
     resize: options.Resize = None,
+    image_folder: options.ImageFolder = None,
+    masks: options.Masks = None,
     precision: options.Precision = "auto",
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
@@ -50,7 +52,16 @@ def predict(
         rule,
         only_label,
     )
-    reader = arguments.reader(backbone, weights, precision, device, resize=resize, split=split)
+    reader = arguments.reader(
+        backbone,
+        weights,
+        precision,
+        device,
+        resize=resize,
+        split=split,
+        image_folder=image_folder,
+        masks=masks,
+    )
     summary = job.predict(
         model, data, output or say_prediction, reader, changes, report, overwrite, by
     )

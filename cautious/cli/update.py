@@ -29,6 +29,8 @@ def update(
     backbone: options.Backbone = None,
     weights: options.Weights = None,
     resize: options.Resize = None,
+    image_folder: options.ImageFolder = None,
+    masks: options.Masks = None,
     precision: options.Precision = "auto",
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
@@ -39,7 +41,16 @@ def update(
     from cautious.jobs import update as job
     from cautious.jobs.division import Recipe
 
-    reader = arguments.reader(backbone, weights, precision, device, resize=resize, label=label)
+    reader = arguments.reader(
+        backbone,
+        weights,
+        precision,
+        device,
+        resize=resize,
+        label=label,
+        image_folder=image_folder,
+        masks=masks,
+    )
     recipe = Recipe(groups, by=by)
     result = job.update(model, data, output, reader, random_sample, recipe, strangers, overwrite)
     tally, before, after = result.tally, result.before, result.after

@@ -16,7 +16,7 @@ from cautious.features.spec import BackboneSpec
 from cautious.sources import imagenet
 from cautious.sources.detect import Images, read_labelled
 from cautious.sources.levels import at_level
-from cautious.sources.source import Source
+from cautious.sources.source import Layout, Source
 
 
 def extract(
@@ -32,6 +32,8 @@ def extract(
     device: str = "auto",
     label: str | None = None,
     label_level: str | None = None,
+    image_folder: str | os.PathLike[str] | None = None,
+    masks: str | None = None,
     overwrite: bool = False,
 ) -> FeatureSet:
     """The `features`, `labels` and `paths` of a folder, a table, or a list of paths or PIL images.
@@ -44,11 +46,15 @@ def extract(
         vision transformer, and such rows are float16.
     precision: "int8" is fastest on most CPUs. Its features cannot be mixed with any others.
     label: the column of a table that holds the labels.
-    label_level: "leaf" if an image's last folder is its class, and not its first.
+    label_level: "second" or "leaf" if that folder is an image's class, and not its first.
+    image_folder: where a table's images are, if not in or below its own folder.
+    masks: a pattern for files that are no photos, such as "*_mask.jpg"; or "none".
 
     Images that cannot be read have no row; a warning and `unreadable` list them.
     """
-    source = at_level(read_labelled(images, label), label_level)
+    source = at_level(read_labelled(images, Layout(label, image_folder, masks)), label_level)
+    if source.obstacle:
+        warn(source.obstacle)
     if imagenet.mostly_training_images(source):
         warn(
             "these are ImageNet training images, which a pretrained backbone has seen; set the "

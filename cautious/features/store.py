@@ -223,7 +223,7 @@ def check_readable(source: Source, problems: dict[int, str]) -> None:
     if len(problems) == len(source):
         raise CautiousError(
             f"no image could be read; the first, {source[:1].paths()[0]}, gave: {problems[0]}. "
-            "Check the files and their paths."
+            "Check the files and their paths. For a table, --image-folder says where they are."
         )
 
 
@@ -301,5 +301,7 @@ def _keys(source: Source, backbone: Encoder) -> np.ndarray:
                 status = os.stat(location if isinstance(location, str) else location.archive)
                 # Copies and archives keep sizes and modification times, but not the other two.
                 stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+        if name.lower().endswith((".heic", ".heif")):  # Up to version 2, a thumbnail may be stored.
+            stamp = stamp, "whole"
         keys[position] = xxh3_64_intdigest(f"{name!a} {stamp}".encode(), seed)
     return keys.view(np.int64)

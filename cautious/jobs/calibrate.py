@@ -120,6 +120,7 @@ def annotated(model: Model, parts: Division, recipe: Recipe) -> Model:
         group_column=recipe.groups,
         site_column=recipe.by,
         label_level=level_of(source),
+        label_column=source.label_name or None,
     )
 
 
@@ -151,7 +152,7 @@ def _read(
     found, *held = reader.find((data, None), *more)
     source = inputs_of(found)
     spec = found.backbone if isinstance(found, FeatureSet) else reader.choice
-    if spec and spec.patches and not source.labelled().any():
+    if spec and spec.patches and not (source.labelled().any() or source.obstacle):
         source = replace(source, columns=source.columns | {LABEL: np.full(len(source), _GOOD)})
         found = with_inputs(found, source)
     fitting = division.fitting_rows(source)
@@ -164,6 +165,9 @@ def _read(
         reader.choice = replace(reader.choice, patches="auto" if images else None)
     reader.announce(found.select(fitting), hint=not (recipe.groups or recipe.by))
     division.column(source, recipe.by, None, "sites")  # Before the long wait for features.
+    for one in map(inputs_of, (found, *held)):
+        if one.doubt or not one.labelled().any():
+            one.labels()  # It says what is wrong.
     rows = reader.readable(found.select(fitting))
     if isinstance(found, FeatureSet):
         reader.match(rows.backbone)

@@ -55,9 +55,16 @@ def split_for(source: Source, *wanted: str) -> np.ndarray:
     return next(found, np.ones(len(source), dtype=bool) if drawn is None else drawn)
 
 
+def listed_among(source: Source, chosen: np.ndarray) -> np.ndarray:
+    """`chosen`, without those that the data itself says have no label."""
+    kept = chosen.copy()
+    kept[chosen] = source.select(chosen).listed()
+    return kept
+
+
 def holdout_rows(source: Source) -> np.ndarray:
     """(n,) bool: of data that is given as a holdout, the val split if it has one."""
-    return split_for(source, VAL)
+    return listed_among(source, split_for(source, VAL))
 
 
 def fitting_rows(source: Source) -> np.ndarray:
@@ -73,10 +80,11 @@ def fitting_rows(source: Source) -> np.ndarray:
         if odd.all() or np.isin(labels[odd & source.labelled()], labels[~odd]).any():
             raise CautiousError(
                 f"the data has a split named {names}, which could be meant for fitting or not; "
-                "name each split train, val (or holdout) or test, or move it away."
+                "name each split train, val (or holdout) or test, or move it away. If it holds "
+                "masks, name those with --masks."
             )
         warn(f"{names} stands beside the splits and has none of their classes, so it is not used.")
-    return ~odd & ((splits != TEST) | (splits[~odd] == TEST).all())
+    return listed_among(source, ~odd & ((splits != TEST) | (splits[~odd] == TEST).all()))
 
 
 def has_test(source: Source) -> bool:

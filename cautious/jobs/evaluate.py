@@ -7,7 +7,7 @@ from cautious.evaluation.metrics import Figures, evaluation, outlier_figures
 from cautious.evaluation.row_results import row_results
 from cautious.evaluation.sentences import fdr_lines
 from cautious.features.feature_set import concatenated, inputs_of
-from cautious.jobs.division import sites_of, split_for
+from cautious.jobs.division import listed_among, sites_of, split_for
 from cautious.jobs.policy import PolicyChanges, load_model
 from cautious.jobs.reading import Reader
 from cautious.jobs.reports import reporter
@@ -33,8 +33,13 @@ def evaluate(
     model = load_model(path, reader.choice.device, changes).checked()
     budget = changes.budget(model)
     reader.follow(model)
-    (found,) = reader.find((data, lambda source: split_for(source, TEST, VAL)))
+    (found,) = reader.find(
+        (data, lambda source: listed_among(source, split_for(source, TEST, VAL)))
+    )
     sites_of(inputs_of(found), by, model)  # Before the long wait for features.
+    inputs_of(found).labels()
+    for sentence in inputs_of(found).notes:
+        reader.log(sentence)
     rows = reader.readable(found)
     result = evaluation(
         model,

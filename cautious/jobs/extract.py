@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cautious._base.distributed import process_group
-from cautious._base.errors import CautiousError
+from cautious._base.errors import CautiousError, warn
 from cautious.features import store
 from cautious.features.feature_set import FeatureSet
 from cautious.jobs.reading import Reader
@@ -33,6 +33,8 @@ def extract(
             source = source.select(asked | np.isin(source.splits(), list(kept)))
         if world.leads:
             reader.announce(source)
+            if source.obstacle:
+                warn(source.obstacle)
             reader.advise(source)
         store.write_store(output, source, reader.encoder, overwrite, world)
     return reader.readable(store.open_store(output)) if world.leads else None

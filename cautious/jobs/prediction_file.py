@@ -7,8 +7,8 @@ from cautious.jobs.table_file import Line
 from cautious.model.model import Model
 from cautious.model.prediction import Prediction
 
-_FIELDS = [field.name for field in fields(Prediction) if field.name != "spot"]
-COLUMNS = ["path", *_FIELDS[:-3], "names", "reason", "probabilities"]
+_FIELDS = [field.name for field in fields(Prediction)]
+COLUMNS = ["path", *_FIELDS[:-4], "names", "reason", "probabilities"]
 
 
 def columns(model: Model) -> list[str]:

@@ -1,6 +1,7 @@
 """Reading any kind of data, so that no option about it goes unheeded."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,7 @@ from cautious.features.store import check_readable
 from cautious.model.model import Model
 from cautious.sources import levels
 from cautious.sources.detect import read_source
-from cautious.sources.source import Source, no_such_label, split_named
+from cautious.sources.source import LABEL, Layout, Source, no_such_label, split_named
 
 Chooser = Callable[[Source], np.ndarray]
 Found = FeatureSet | Source
@@ -33,6 +34,9 @@ class Reader:
     log: Callable[[str], object] = print
     label_level: str | None = None
     tell: Callable[[str], object] = print  # For results, where `log` is for notes.
+    image_folder: Path | None = None
+    masks: str | None = None
+    _usual_label: str | None = None  # The model's column, for data that has it.
     _needs_name: bool = False  # Whether the default backbone would be a guess.
     _inherited: str | None = None  # The resizing that the model asked for, and not the user.
 
@@ -46,10 +50,13 @@ class Reader:
         self.choice = model.schema.following(self.choice)
         self._inherited = model.schema.resize
         self.label_level = self.label_level or model.notes.label_level
+        self._usual_label = model.notes.label_column
 
     def announce(self, found: Found, hint: bool = True) -> None:
         """Says which classes some images have, before the long wait for their features."""
         if isinstance(found, Source):
+            if found.doubt:
+                raise CautiousError(found.doubt)
             for sentence in levels.summary(found, hint and self.label_level is None):
                 self.tell(sentence)
 
@@ -76,12 +83,11 @@ class Reader:
 
         No image is decoded yet. These are all of the job's inputs, unless there are `more_images`.
         """
-        found = [
-            read_features(path) if holds_features(path) else read_source(path, self.label)
-            for path, _ in wanted
-        ]
-        if self.label and self.label_level == "leaf":
-            raise CautiousError("--label and --label-level leaf both pick the labels; drop one.")
+        found = [self._opened(path) for path, _ in wanted]
+        if self.label and self.label_level in ("leaf", "second"):
+            raise CautiousError(
+                f"--label and --label-level {self.label_level} both pick the labels; drop one."
+            )
         found = [
             with_inputs(one, levels.at_level(inputs_of(one), self.label_level)) for one in found
         ]
@@ -113,6 +119,19 @@ class Reader:
             names = listing(filter(None, np.unique(splits))) or "none"
             raise CautiousError(f"{path} has no split {self.split!r}; its splits are: {names}.")
         return chosen
+
+    def _opened(self, path: Path) -> Found:
+        def opened(label: str | None) -> Found:
+            layout = Layout(label, self.image_folder, self.masks)
+            return read_features(path) if holds_features(path) else read_source(path, layout)
+
+        if self.label is None and self._usual_label not in (None, LABEL):
+            with suppress(CautiousError):
+                found = opened(self._usual_label)
+                source = inputs_of(found).labelled_by(str(self._usual_label))
+                if source is not None:
+                    return with_inputs(found, source)
+        return opened(self.label)
 
     def _chosen(self, found: Found, path: Path, choose: Chooser | None) -> Found:
         source = inputs_of(found)

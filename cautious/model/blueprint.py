@@ -23,7 +23,8 @@ class Notes:
     updates: tuple[str, ...] = ()  # Digests of the batches of a discrete table that it has taken.
     group_column: str | None = None  # Where the data named its groups,
     site_column: str | None = None  # and its sites.
-    label_level: str | None = None  # "leaf" if the classes were a tree's last folders.
+    label_level: str | None = None  # Which of a tree's folders were the classes, if not the first.
+    label_column: str | None = None  # Or which of a table's columns.
     kin: str | None = None  # What kin was found among the rows that it was fitted on.
     caveat: str | None = None  # Why coverage is not guaranteed, if it is not.
 

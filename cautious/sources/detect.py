@@ -10,20 +10,23 @@ from PIL.Image import Image
 from cautious._base.errors import CautiousError
 from cautious.sources import archive, celeba, imagenet, imdb_wiki, table
 from cautious.sources.folder import file_names, from_tree, is_image_name
-from cautious.sources.source import Location, Source, no_such_label
+from cautious.sources.image_table import JSON_SUFFIXES, read_image_table
+from cautious.sources.masks import photos_among
+from cautious.sources.sidecars import with_tables
+from cautious.sources.source import Layout, Location, Source, no_such_label
 
 PathLike = str | os.PathLike[str]
 Images = Source | PathLike | Image | Iterable[PathLike | Image]
 
 
-def read_source(images: Images, label: str | None = None) -> Source:
-    """`label` names the column of a table that holds the labels."""
+def read_source(images: Images, layout: Layout | str | None = None) -> Source:
+    """A text for `layout` names the column of a table that holds the labels."""
     if isinstance(images, Source):
         return images
     if not isinstance(images, str | os.PathLike):
         return _loose([images] if isinstance(images, Image) else list(images))
     path = Path(images).expanduser()
-    source = _read_path(path, label)
+    source = _read_path(path, _as_layout(layout))
     if not len(source):
         raise CautiousError(
             f"there are no images in {path}; give a folder of JPEG, PNG, WebP or TIFF files, with "
@@ -32,15 +35,22 @@ def read_source(images: Images, label: str | None = None) -> Source:
     return replace(source, origin=str(path.resolve()), folder=os.path.abspath(source.root))
 
 
-def read_labelled(images: Images, label: str | None) -> Source:
-    """As `read_source`, but a `label` must apply."""
-    source = read_source(images, label)
+def read_labelled(images: Images, layout: Layout | str | None) -> Source:
+    """As `read_source`, but a label must apply, and nothing may be in doubt."""
+    source, label = read_source(images, layout), _as_layout(layout).label
+    if source.doubt:
+        raise CautiousError(source.doubt)
     if (labelled := source if label is None else source.labelled_by(label)) is None:
         raise no_such_label(str(label), [source])
     return labelled
 
 
-def _read_path(path: Path, label: str | None) -> Source:
+def _as_layout(layout: Layout | str | None) -> Layout:
+    return layout if isinstance(layout, Layout) else Layout(layout)
+
+
+def _read_path(path: Path, layout: Layout) -> Source:
+    label = layout.label
     if not path.exists():
         raise CautiousError(f"there is nothing at {path}; check the path.")
     if root := celeba.find(path):
@@ -48,9 +58,9 @@ def _read_path(path: Path, label: str | None) -> Source:
     if files := imdb_wiki.find(path):
         return replace(imdb_wiki.read(path, files, label), label_name=celeba.DEFAULT_ATTRIBUTE)
     if path.is_dir() or archive.is_archive_name(path.name):
-        return _read_tree(imagenet.image_root(path))
-    if path.suffix.lower() in table.SUFFIXES:
-        return imagenet.annotate(table.read_image_table(path, label))
+        return _read_tree(imagenet.image_root(path), layout)
+    if path.suffix.lower() in table.SUFFIXES + JSON_SUFFIXES:
+        return imagenet.annotate(read_image_table(path, layout))
     if is_image_name(path.name):
         return _loose([path])
     raise CautiousError(
@@ -59,10 +69,10 @@ def _read_path(path: Path, label: str | None) -> Source:
     )
 
 
-def _read_tree(path: Path) -> Source:
+def _read_tree(path: Path, layout: Layout) -> Source:
     """Images in a folder or in tars. A tar whose images lie unpacked beside it is passed over."""
     root, found = (path, list(file_names(path))) if path.is_dir() else (path.parent, [path.name])
-    names = [name for name in found if is_image_name(name)]
+    names, doubt = photos_among(root, list(filter(is_image_name, found)), layout.masks)
     locations: list[Location] = [os.path.join(root, name) for name in names]
     tars = imagenet.still_packed([name for name in found if archive.is_archive_name(name)], names)
     labels = [""] * len(names)
@@ -71,7 +81,9 @@ def _read_tree(path: Path) -> Source:
             names.append(f"{tar}/{name}")
             locations.append(member)
             labels.append(label)
-    return imagenet.label_tree(from_tree(root, names, locations, labels), path)
+    tree = imagenet.label_tree(from_tree(root, names, locations, labels), path)
+    known = tree.class_names or tars  # ImageNet's own tables have been read.
+    return replace(tree if known else with_tables(tree, found, layout.label), doubt=doubt)
 
 
 def _loose(images: list[PathLike | Image]) -> Source:

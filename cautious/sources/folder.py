@@ -8,7 +8,17 @@ from pathlib import Path
 from unicodedata import normalize
 
 from cautious._base.errors import warn
-from cautious.sources.source import LABEL, LEAF, SPLIT, SPLIT_NAMES, SUBFOLDERS, Location, Source
+from cautious.sources.source import (
+    LABEL,
+    LEAF,
+    SPLIT,
+    SPLIT_NAMES,
+    SUBFOLDERS,
+    UNLISTED,
+    Location,
+    Source,
+    column_key,
+)
 
 # HEIC is listed even without its decoder, so that such photos are reported, not missed.
 SUFFIXES = (
@@ -16,6 +26,8 @@ SUFFIXES = (
     *(".avif", ".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"),
 )
 _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+_CONTAINERS = ("data", "dataset", "image", "images", "img", "imgs", "photos", "pictures")
+NO_LABEL = ("nolabel", "unlabeled", "unlabelled")  # As `column_key` gives them.
 
 
 def is_clutter(name: str) -> bool:
@@ -26,23 +38,31 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-def file_names(folder: Path | str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+def is_container(name: str) -> bool:
+    """Whether a folder's name says only that it holds images, or which split they are."""
+    return all(word in _CONTAINERS or word in SPLIT_NAMES for word in _words(name) or ["?"])
+
+
+def file_names(
+    folder: Path | str, above: frozenset[str] = frozenset(), quiet: bool = False
+) -> Iterator[str]:
     """Relative POSIX paths, sorted. Links are followed, except back into a folder `above`."""
     real = os.path.realpath(folder)
-    if real in above:
+    if real in above or (quiet and not os.access(folder, os.R_OK | os.X_OK)):
         return
     with os.scandir(folder) as entries:
         found = sorted(
             (entry.name, *_kind(entry)) for entry in entries if not is_clutter(entry.name)
         )
-    if above and not found:
+    if above and not found and not quiet:
         warn(f"the folder {folder} is empty, so it is no class.")
     for name, is_folder, broken in found:
         if broken and not is_image_name(name):  # An image is listed, and found unreadable.
-            warn(f"{os.path.join(folder, name)} is a link that leads nowhere, and was passed over.")
+            if not quiet:
+                warn(f"{Path(folder, name)} is a link that leads nowhere, and was passed over.")
             continue
         if is_folder:
-            inside = file_names(os.path.join(folder, name), above | {real})
+            inside = file_names(os.path.join(folder, name), above | {real}, quiet)
             yield from (f"{name}/{rest}" for rest in inside)
         else:
             yield name
@@ -66,10 +86,17 @@ def from_tree(root: Path, names: list[str], locations: list[Location], given: li
         or [""]
         for parent in set(map(_parent, names))
     }
-    has_splits, places = _has_splits(list(folders.values())), {}
+    while _is_wrapper(list(folders.values())):
+        folders = {parent: parts[1:] for parent, parts in folders.items()}
+    named, places, unlisted = _splits(list(folders.values())), {}, set()
     for parent, parts in folders.items():
-        split = parts.pop(0) if has_splits else ""
-        places[parent] = SPLIT_NAMES.get(split.lower(), split), tuple(parts) or ("",)
+        split = parts.pop(0) if named else ""
+        if split in named and parts[:1] == [split] and named[split] != split:
+            parts.pop(0)  # An archive was unpacked into a folder of its own name.
+        if parts and column_key(parts[0]) in NO_LABEL:
+            unlisted.add(parent)
+            parts.clear()
+        places[parent] = named.get(split, split), tuple(parts) or ("",)
     paths = {parts for _, parts in places.values()}
     # Last folders of one name under different parents are different classes.
     twins, deep = Counter(parts[-1] for parts in paths), any(len(parts) > 1 for parts in paths)
@@ -91,25 +118,53 @@ def from_tree(root: Path, names: list[str], locations: list[Location], given: li
             for name, split in zip(names, splits, strict=True)
         ]
     columns = {LABEL: labels, SPLIT: splits, SUBFOLDERS: groups, LEAF: leaves}
+    columns[UNLISTED] = ["yes" * (_parent(name) in unlisted) for name in names] if unlisted else []
     return Source.of(str(root), names, locations, **columns)
 
 
-def _has_splits(folders: list[list[str]]) -> bool:
-    """Whether the first folders are splits. One `train` among several others is a class."""
-    tops = {parts[0] for parts in folders} - {""}
-    named = {top for top in tops if top.lower() in SPLIT_NAMES}
-    deep = {parts[0] for parts in folders if len(parts) > 1}
-    if not named & deep:
+def _is_wrapper(folders: list[list[str]]) -> bool:
+    """Whether one folder holds all the others, and is no class."""
+    if len({parts[0] for parts in folders}) != 1 or min(map(len, folders)) < 2:
         return False
+    below = _splits([parts[1:] for parts in folders])
+    return len(set(below.values())) > 1 or (
+        is_container(folders[0][0]) and not split_in(folders[0][0])
+    )
+
+
+def _splits(folders: list[list[str]]) -> dict[str, str]:
+    """The split that a first folder stands for, if those are splits. One `train` among several
+    others is a class. Names such as `seg_train` count if another differs only in the split.
+    """
+    tops = {parts[0] for parts in folders} - {""}
+    rests = {
+        top: tuple(w for w in _words(top) if w not in SPLIT_NAMES) for top in tops if split_in(top)
+    }
+    splits_with = Counter(
+        rest for rest, _ in {(rest, split_in(top)) for top, rest in rests.items()}
+    )
+    named = {
+        top: split_in(top)
+        for top, rest in rests.items()
+        if top.lower() in SPLIT_NAMES or splits_with[rest] > 1
+    }
+    deep = {parts[0] for parts in folders if len(parts) > 1}
+    if not named.keys() & deep:
+        return named if len(named) > 1 and 2 * len(named) > len(tops) else {}
     classes = {parts[1] for parts in folders if len(parts) > 1}
-    lone = len(tops) == 2 and deep == named and len(classes) > 1
-    return named == tops or len(named) > 1 or lone
+    lone = len(tops) == 2 and deep == named.keys() and len(classes) > 1
+    return named if named.keys() == tops or len(named) > 1 or lone else {}
 
 
 def split_in(path: str) -> str:
     """The split that a word of the file's name stands for, or ""."""
-    words = re.split(r"[^a-z]+", os.path.basename(path).lower())
-    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "")
+    return next(
+        (SPLIT_NAMES[word] for word in _words(os.path.basename(path)) if word in SPLIT_NAMES), ""
+    )
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def _parent(name: str) -> str:

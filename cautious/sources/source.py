@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,16 +12,29 @@ import numpy as np
 from PIL.Image import Image
 
 from cautious._base.errors import CautiousError, listing, warn
+from cautious._base.text import counted
+from cautious.sources.tags import tags_of
 
 LABEL, SPLIT, SUBFOLDERS = "label", "split", "subfolders"
 LEAF = "last folder"  # In a tree that is deeper than its classes.
 TRAINED = "trained on"  # Not "" for an image that the backbone was trained on.
+SEVERAL = "several labels"  # The column that was to give the labels, if its cells hold several.
+UNLISTED = "not labelled"  # Not "" where the data itself says that an image has no label.
 TRAIN, VAL, TEST = "train", "val", "test"
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], TRAIN),
     **dict.fromkeys(["val", "valid", "validation", "holdout", "calibration"], VAL),
     **dict.fromkeys(["test", "testing"], TEST),
 }
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the user says about data."""
+
+    label: str | None = None  # The column with the labels.
+    image_folder: str | os.PathLike[str] | None = None  # Where a table's images are.
+    masks: str | None = None  # A pattern for the files that are no photos, or "none".
 
 
 class Member(NamedTuple):
@@ -44,6 +58,9 @@ class Source:
     origin: str | None = None  # The absolute path that was listed,
     folder: str | None = None  # and that of `root`.
     label_name: str | None = ""  # The column that the labels came from; None if that is not known.
+    notes: tuple[str, ...] = ()  # Sentences on what was taken for what.
+    obstacle: str | None = None  # Why it has no labels, though the data seems to.
+    doubt: str | None = None  # Why nothing should be learned from it as it is.
 
     @classmethod
     def of(
@@ -112,6 +129,8 @@ class Source:
 
     def labels(self) -> np.ndarray:
         """(n,), or an error if any input has none."""
+        if problem := self.doubt or (not self.labelled().any() and self.obstacle):
+            raise CautiousError(problem)
         if len(loose := self[~self.labelled()].paths()) or not len(self):
             raise CautiousError(
                 f"{len(loose):,} inputs have no label ({listing(loose, 2)}); put each image in a "
@@ -121,15 +140,54 @@ class Source:
         return self.columns[LABEL]
 
     def labelled_by(self, name: str) -> "Source | None":
-        """With the column `name` as its labels; None if there is no such column."""
-        if self.label_name and column_key(self.label_name) == column_key(name):
+        """With the column `name` as its labels; None if there is no such column.
+
+        Of several labels in a cell, `COLUMN=LABEL` asks for one, and `COLUMN=*` for all as one.
+        """
+        column, _, tag = (name, "", "") if self.has_column(name) else name.partition("=")
+        current, _, taken = (self.label_name or "").partition("=")
+        same = column_key(current) == column_key(column) != ""
+        if same and taken == tag and SEVERAL not in self.columns:
             return self
-        if not self.has_column(name):
+        if not (same or self.has_column(column)):
             return None
-        return replace(self, columns=self.columns | {LABEL: self._named(name)}, label_name=name)
+        cells = self.columns.get(SEVERAL, self.column(LABEL)) if same else self._named(column)
+        return self.with_labels(cells, column, tag)
+
+    def with_labels(self, cells: np.ndarray, column: str, tag: str = "") -> "Source":
+        """From the `cells` of a `column`, with a `tag` as in `labelled_by`."""
+        rest = {key: values for key, values in self.columns.items() if key not in (LABEL, SEVERAL)}
+        source = replace(self, label_name=f"{column}={tag}" if tag else column, obstacle=None)
+        listed = cells.tolist()
+        distinct = set(listed) if cells.dtype.kind in "OU" else set()
+        if (tags := None if tag == "*" else tags_of(distinct)) is None and tag in ("", "*"):
+            return replace(source, columns=rest | ({LABEL: cells} if distinct != {""} else {}))
+        tags = tags or {cell: [cell] for cell in distinct}
+        known = sorted({one for own in tags.values() for one in own})
+        if tag in known:
+            labels = texts([tag if tag in tags[cell] else f"not {tag}" for cell in listed])
+            return replace(source, columns=rest | {LABEL: labels, SEVERAL: cells})
+        if tag:
+            raise CautiousError(f"the column {column!r} has no {tag!r}; use {listing(known)}.")
+        example = min(tags, key=lambda cell: (len(tags[cell]) < 2, cell))
+        one, together = (shlex.quote(f"{column}={tag}") for tag in (tags[example][0], "*"))
+        obstacle = (
+            f"the column {column!r} has several labels for an image, as in {example!r}, and a "
+            f"model gives one. Make one model for each, as with --label {one}, or pass --label "
+            f"{together} to make each combination a class."
+        )
+        return replace(source, columns=rest | {SEVERAL: cells}, obstacle=obstacle)
 
     def _named(self, name: str) -> np.ndarray:
         return {column_key(key): values for key, values in self.columns.items()}[column_key(name)]
+
+    def listed(self) -> np.ndarray:
+        """(n,) bool: all but those that the data itself says have no label, with a warning."""
+        listed = (self.column(UNLISTED) == "") | self.labelled() | (not self.labelled().any())
+        if not listed.all():
+            count = counted(len(left := self.names[~listed]), "image has", "images have")
+            warn(f"{count} no label, and will not be used: {listing(left, 2)}.")
+        return listed
 
     def labelled(self) -> np.ndarray:
         """(n,) bool."""
@@ -156,7 +214,7 @@ def column_key(name: str) -> str:
 
 def note_case_twins(names: Sequence[object], what: str) -> None:
     """`A` and `a` may be two letters or a slip of the hand, so they stay apart, and it is said."""
-    distinct = sorted(set(map(str, names)))
+    distinct = sorted(map(str, set(names)))
     spellings = Counter(name.casefold() for name in distinct)
     if twins := [repr(name) for name in distinct if spellings[name.casefold()] > 1]:
         warn(

@@ -1,33 +1,22 @@
-"""A table of image paths, with labels, splits and groups in other columns."""
+"""The cells of a table, as people and programs save one."""
 
 import csv
 import io
-import os
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from unicodedata import normalize
 
 from cautious._base.errors import CautiousError, cause, listing
 from cautious._base.text import read_text
-from cautious.sources.provenance import by_person
-from cautious.sources.source import (
-    LABEL,
-    SPLIT,
-    Source,
-    column_key,
-    note_case_twins,
-    split_named,
-    texts,
-)
+from cautious.sources import folder
+from cautious.sources.source import column_key
 
 SUFFIXES = (".csv", ".tsv", ".txt")
-_PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "imageid", "paths")
-_LABELS = ("label", "labels", "class", "classname", "category", "target")
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 30
+_SPACED = re.compile(rf"\s*(.+?(?:{'|'.join(map(re.escape, folder.SUFFIXES))}))\s+(.*)", re.I)
 
 
 @dataclass(frozen=True)
@@ -35,92 +24,103 @@ class Table:
     """Cells stay text, so `007` and `NA` are labels like any other."""
 
     lines: list[int]
-    columns: dict[str, list[str]]  # By `column_key`.
+    columns: dict[str, list[str]]  # By `column_key`, or without a header by number from 1.
+    titles: dict[str, str]  # How the header spells each key.
 
 
 def read_table(path: Path, key_columns: Collection[str]) -> Table:
-    """The table under the first header that has one of `key_columns`. Empty rows are skipped."""
+    """Its header has one of `key_columns`, or stands above the first row that names an image, or
+    is absent. Empty rows are skipped.
+    """
     text = io.StringIO(read_text(path), newline=None)
     try:
-        above, separator = _find_header(path, list(islice(text, _TITLE_LINES)), key_columns)
+        start, separator, headed = _find_start(path, list(islice(text, _TITLE_LINES)), key_columns)
         text.seek(0)
-        lines = islice(text, above, None)
+        lines = islice(text, start, None)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        titles = [cell.strip() for cell in next(reader)]
-        header = [column_key(title) for title in titles]
-        rows = {}
-        line = above + reader.line_num + 1
-        for row in reader:
-            row = [cell.strip() for cell in row]
+        cells = map(_spaced, lines) if separator == " " else reader
+        titles = list(map(str.strip, next(cells))) if headed else []
+        rows, numbers, line = [], [], start + headed + 1
+        for row in cells:
+            row = list(map(str.strip, row))
             if any(row) and row != titles:  # Joined tables repeat their header.
-                rows[line] = row
-            line = above + reader.line_num + 1
+                rows.append(row)
+                numbers.append(line)
+            line = max(line, start + reader.line_num) + 1
     except csv.Error as error:
         raise CautiousError(f"{path} is not a table ({cause(error)}); check its quotes.") from None
-    for line, row in rows.items():
+    widths = set(map(len, rows))
+    if separator == " " and len(widths) > 1 and len(titles) <= 2:  # Labels of several words.
+        rows, widths = [[row[0], " ".join(row[1:])] for row in rows], {2}
+    header = list(map(column_key, titles)) or [str(place + 1) for place in range(len(rows[0]))]
+    for line, row in zip(numbers, rows, strict=True) if widths != {len(header)} else ():
         if any(row[len(header) :]):
             raise CautiousError(
-                f"{path}, line {line}, has {len(row)} cells under {len(header)} headers; put "
-                f"quotes around cells that hold a {separator!r}."
+                f"{path}, line {line}, has {len(row)} cells in a table of {len(header)} columns; "
+                f"put quotes around cells that hold a {separator!r}."
             )
+        row += [""] * (len(header) - len(row))
     if repeated := {key for key in header if key and header.count(key) > 1}:
         raise CautiousError(
             f"{path} has two columns named {listing(sorted(repeated))}; rename one."
         )
-    columns = {
-        key: [row[place] if place < len(row) else "" for row in rows.values()]
-        for place, key in enumerate(header)
-        if key
-    }
-    return Table(list(rows), columns)
+    columns = {key: [row[at] for row in rows] for at, key in enumerate(header) if key}
+    return Table(numbers, columns, dict(zip(header, titles, strict=False)))
 
 
-def read_image_table(path: Path, label: str | None = None) -> Source:
-    """Paths are relative to the table's folder. `label` names the label column."""
-    table = read_table(path, _PATHS)
-    columns = table.columns
-    cells = columns.pop(next(key for key in _PATHS if key in columns))
-    for line, cell in zip(table.lines, cells, strict=True):
-        if not cell or "\n" in cell or "\0" in cell:
-            raise CautiousError(f"{path}, line {line}, has no usable path; mend or delete the row.")
-    found = [key for key in ([column_key(label)] if label else _LABELS) if key in columns]
-    if (label and not found) or (len(found) > 1 and LABEL not in found):
-        raise CautiousError(
-            f"{path} has the columns {listing(columns)}; name the one with the labels with --label."
-        )
-    if found:
-        columns[LABEL] = columns.pop(found[0])
-        for line, cell in zip(table.lines, columns[LABEL], strict=True):
-            if "\n" in cell:
-                raise CautiousError(
-                    f"{path}, line {line}, has a label of several lines; check its quotes."
-                )
-    # Spaces and accents that look the same are the same.
-    columns = {
-        key: [" ".join(normalize("NFC", cell).split()) for cell in values]
-        for key, values in columns.items()
-    }
-    note_case_twins(columns.get(LABEL, []), "labels")
-    if SPLIT in columns:
-        columns[SPLIT] = [split_named(cell) for cell in columns[SPLIT]]
-    names = [cell.replace("\\", "/") for cell in cells]
-    root = os.path.dirname(path)
-    source = Source.of(root, names, [os.path.join(root, name) for name in names], **columns)
-    if found and by_person(source) is not None:  # It quotes labels that look like formulas.
-        source.columns[LABEL] = texts([re.sub("^'(?=[=+@-])", "", cell) for cell in columns[LABEL]])
-    return replace(source, label_name=found[0] if found else "")
-
-
-def _find_header(path: Path, lines: list[str], key_columns: Collection[str]) -> tuple[int, str]:
-    """How many lines stand above the header, and the separator."""
-    for fewest in (2, 1):  # A lone "Image" may be a title, so headers of several cells go first.
-        for above, line in enumerate(lines):
-            for separator in _SEPARATORS:
-                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                keys = set(map(column_key, cells)) - {""}
-                if len(keys) >= fewest and not keys.isdisjoint(key_columns):
-                    return above, separator
-    raise CautiousError(
-        f"{path} has no header with a column named {listing(key_columns, 4)}; add a first row "
-        "that names the columns."
+def _spaced(line: str) -> list[str]:
+    """A path can hold spaces, and ends with its suffix."""
+    found = _SPACED.fullmatch(line.rstrip())
+    return (
+        [found[1], *found[2].split()]
+        if found
+        else [line]
+        if folder.is_image_name(line.strip())
+        else line.split()
     )
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        return _spaced(line)
+    return [
+        *map(str.strip, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
+    ]
+
+
+def _find_start(path: Path, lines: list[str], keys: Collection[str]) -> tuple[int, str, bool]:
+    """How many lines stand above the table, its separator, and whether it has a header."""
+    first, own = next(
+        (
+            (at, max(found, key=lambda separator: (separator != " ", len(_cells(line, separator)))))
+            for at, line in enumerate(lines)
+            if (found := _separators_around_image(line))
+        ),
+        (len(lines), ""),
+    )
+    for fewest in (2, 1):  # A lone "Image" may be a title, so headers of several cells go first.
+        for above, line in enumerate(lines[:first]):
+            for separator in " " if own == " " else _SEPARATORS:
+                named = set(map(column_key, cells := _cells(line, separator))) - {""}
+                wide = not own or len(cells) > 1 or len(_cells(lines[first], own)) == 1
+                if len(named) >= fewest and wide and not named.isdisjoint(keys):
+                    return above, separator, True
+    if not own:
+        raise CautiousError(
+            f"{path} has no column of image files, and none named {listing(keys, 4)}; give that "
+            "column such a header."
+        )
+    row = _cells(lines[first], own)
+    for above in reversed(range(first)):
+        if any(cells := _cells(lines[above], own)):
+            filled = sum(map(bool, cells)) >= sum(map(bool, row)) - (not cells[0])
+            if len(cells) >= len(row) > 1 and filled:
+                return above, own, True
+            break
+    return first, own, False
+
+
+def _separators_around_image(line: str) -> list[str]:
+    """Those under which a cell of the line is an image's name."""
+    found = [one for one in _SEPARATORS if any(map(folder.is_image_name, _cells(line, one)))]
+    return found or [" "] * bool(_SPACED.fullmatch(line.rstrip()))

@@ -17,6 +17,7 @@ from cautious.estimators.base import SetClassifier
 from cautious.estimators.loading import load
 from cautious.features import extraction
 from cautious.features.encoder import BackboneChoice, Encoder
+from cautious.features.mending import grey_bytes
 from cautious.kin.sites import as_sites
 from cautious.model.model import Model
 from cautious.model.prediction import Prediction
@@ -147,6 +148,10 @@ def _from_array(values: np.ndarray) -> Image.Image:
         values = values[:, :, 0]
     if values.dtype == np.uint16 and values.ndim == 2:
         return Image.fromarray(values)
+    if values.dtype == np.uint16:  # As a grey one: all channels share a range.
+        values = np.asarray(grey_bytes(Image.fromarray(values.reshape(len(values), -1)))).reshape(
+            values.shape
+        )
     if values.dtype != np.uint8:
         white = 1 if values.dtype.kind in "fb" and values.max() <= 1.5 else 255
         if not -0.1 * max(1, values.max()) <= values.min() <= values.max() <= 1.5 * white:
@@ -155,4 +160,4 @@ def _from_array(values: np.ndarray) -> Image.Image:
                 "0 to 1 or from 0 to 255, not yet normalised"
             )
         values = (values * (255 / white)).round().clip(0, 255).astype(np.uint8)
-    return Image.fromarray(values[:, :, 0] if values.shape[2:] == (1,) else values)
+    return Image.fromarray(values)

@@ -52,7 +52,15 @@ def test_the_last_folder_can_be_the_class(cli, deep, tiny, tiny_flags, tmp_path)
     cli("extract", deep, "-o", tmp_path / "store", "--label-level", "leaf", *tiny_flags)
     cli("calibrate", tmp_path / "store", "-o", model, "--label-level", "top")
     assert load(model).classes_.tolist() == ["Apple", "Kiwi", "Pear"]
-    cli("calibrate", deep, "-o", model, "--label-level", "last", fails="use one of top, leaf")
+    cli(
+        "calibrate",
+        deep,
+        "-o",
+        model,
+        "--label-level",
+        "last",
+        fails="use one of top, second, leaf",
+    )
 
 
 def test_a_class_does_not_vanish_without_a_word(tmp_path):

@@ -208,3 +208,10 @@ def test_heic_with_and_without_its_extra(tmp_path, monkeypatch):
     assert distance(read(tmp_path / "a.heic"), image) < 4
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     assert "HEIC needs the heic extra" in pixels(str(tmp_path / "a.heic"), transform())
+
+
+def test_a_heic_photo_is_read_and_not_its_thumbnail(tmp_path):
+    heif = pytest.importorskip("pillow_heif")
+    image = picture((200, 90, 40), 0, (800, 600))
+    heif.from_pillow(image).save(tmp_path / "a.heic", thumbnails=[400])
+    assert open_image(str(tmp_path / "a.heic"), 100).size == image.size

@@ -98,7 +98,8 @@ def test_the_commands(cli, root, flags, tmp_path):
     assert "2% needs 49" in said
     assert "accuracy" not in said
     assert "caught        100.0%" in cli("evaluate", model, root, "--report", report).out
-    assert 'id="heat"' in (page := report.read_text())
+    page = report.read_text()
+    assert 'id="heat"' in page
     state = json.loads(page.partition('type="application/json">')[2].partition("</script>")[0])
     for row, address in state["images"].items():
         shown = Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2])))

@@ -60,7 +60,7 @@ def test_another_column_as_the_label(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a.jpg,cat\n", "no header"),
+        ("a,cat\n", "no column of image files"),
         ("path,label\na.jpg,cat\n\nb.jpg,cat,tabby\n", "line 4, has 3 cells"),
         ("path,label\n,cat\n", "line 2, has no usable path"),
         ('path,label\na.jpg,"cat\nb.jpg,dog\n', "check its quotes"),

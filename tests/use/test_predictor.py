@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from cautious import Budget, CautiousClassifier, CautiousError, Predictor, extract, load
-from tests.support import Blobs
+from tests.support import Blobs, picture
 
 
 @pytest.fixture(scope="module")
@@ -84,3 +84,12 @@ def test_a_prediction_has_probabilities_and_says_why_not(tmp_path):
             assert row.decision != "ambiguous" or words in row.reason
         assert {row.decision for row in rows} == {"answer", "ambiguous", "unknown"}
         assert "unlike the data" in rows[-1].reason
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_an_array_of_16_bits(model_path, channels):
+    values, predictor = (
+        np.asarray(picture((200, 40, 40), 0))[:, :, :channels],
+        Predictor(model_path),
+    )
+    assert predictor(values.astype(np.uint16) * 257) == predictor(values)
