@@ -34,6 +34,7 @@ JSON_SUFFIXES = (".json", ".jsonl")
 _PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "imageid", "paths")
 _IDS = ("filepaths", "filenames", "imagename", "img", "imgid", "id")
 _LABELS = ("label", "labels", "class", "classname", "category", "target", "choice")
+_BITS = frozenset(["0", "1", "0.0", "1.0"])
 _SAMPLE = 20
 
 
@@ -141,16 +142,19 @@ def _label_column(path: Path, columns: dict[str, list[str]], label: str | None) 
 
 
 def _from_one_hot(columns: dict[str, list[str]], titles: dict[str, str]) -> list[str] | None:
-    """If there is a column of 0 and 1 for each class, and no other but the splits'."""
-    classes = {key: cells for key, cells in columns.items() if key != SPLIT and any(cells)}
-    binary = all(set(cells) <= {"0", "1", "0.0", "1.0"} for cells in classes.values())
-    if len(classes) < 2 or not binary or not titles:
+    """If there is a column of 0 and 1 for each class. Beside others, each row must have one 1."""
+    filled = {key: cells for key, cells in columns.items() if key != SPLIT and any(cells)}
+    binary = [key for key, cells in filled.items() if _BITS.issuperset(cells)]
+    if len(binary) < 2 or not titles:
         return None
-    classes = {titles[key]: cells for key, cells in classes.items() if key not in NO_LABEL}
-    return [
-        "|".join(key for key, cell in zip(classes, row, strict=True) if cell[0] == "1")
-        for row in zip(*classes.values(), strict=True)
+    names = ["" if key in NO_LABEL else titles[key] for key in binary]
+    rows = zip(*(filled[key] for key in binary), strict=True)
+    chosen = [
+        [name for name, cell in zip(names, row, strict=True) if cell[0] == "1"] for row in rows
     ]
+    if len(binary) < len(filled) and any(len(own) != 1 for own in chosen):
+        return None
+    return ["|".join(filter(None, own)) for own in chosen]
 
 
 def _split_column(path: Path, columns: dict[str, list[str]]) -> str:
@@ -176,6 +180,13 @@ def _no_label_column(path: Path, source: Source) -> str | None:
     others = [f"{key} ({cells[0]!s:.20})" for key, cells in source.columns.items() if key != SPLIT]
     if not others:
         return None
+    for key, cells in source.columns.items():
+        odd = [cell for cell in cells.tolist() if cell not in _BITS]
+        if len(others) > 1 and 0 < 4 * len(odd) <= len(cells):
+            return (
+                f"the column {key!r} of {path} has {odd[0]!r} among its 0 and 1; mend that, or "
+                "name the column of the labels with --label."
+            )
     return (
         f"no column of {path} is named label, so its images have no label; name one of "
         f"{listing(others)} with --label."

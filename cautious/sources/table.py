@@ -39,10 +39,10 @@ def read_table(path: Path, key_columns: Collection[str]) -> Table:
         lines = islice(text, start, None)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         cells = map(_spaced, lines) if separator == " " else reader
-        titles = list(map(str.strip, next(cells))) if headed else []
+        titles = tuple(map(str.strip, next(cells))) if headed else ()
         rows, numbers, line = [], [], start + headed + 1
-        for row in cells:
-            row = list(map(str.strip, row))
+        for given in cells:
+            row = tuple(map(str.strip, given))  # The garbage collector would keep walking lists.
             if any(row) and row != titles:  # Joined tables repeat their header.
                 rows.append(row)
                 numbers.append(line)
@@ -51,7 +51,7 @@ def read_table(path: Path, key_columns: Collection[str]) -> Table:
         raise CautiousError(f"{path} is not a table ({cause(error)}); check its quotes.") from None
     widths = set(map(len, rows))
     if separator == " " and len(widths) > 1 and len(titles) <= 2:  # Labels of several words.
-        rows, widths = [[row[0], " ".join(row[1:])] for row in rows], {2}
+        rows, widths = [(row[0], " ".join(row[1:])) for row in rows], {2}
     header = list(map(column_key, titles)) or [str(place + 1) for place in range(len(rows[0]))]
     for line, row in zip(numbers, rows, strict=True) if widths != {len(header)} else ():
         if any(row[len(header) :]):
@@ -59,7 +59,8 @@ def read_table(path: Path, key_columns: Collection[str]) -> Table:
                 f"{path}, line {line}, has {len(row)} cells in a table of {len(header)} columns; "
                 f"put quotes around cells that hold a {separator!r}."
             )
-        row += [""] * (len(header) - len(row))
+    if min(widths, default=0) < len(header):
+        rows = [row + ("",) * (len(header) - len(row)) for row in rows]
     if repeated := {key for key in header if key and header.count(key) > 1}:
         raise CautiousError(
             f"{path} has two columns named {listing(sorted(repeated))}; rename one."

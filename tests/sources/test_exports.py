@@ -145,6 +145,7 @@ TABLES = {
         None,
         [("a", "file", ""), ("b", "image", "")],
     ),
+    "one-hot beside a site": ("path,cat,dog,site\nx/a.png,1,0,p\nx/b.png,0,1,q", None, PLAIN),
     "only paths": ("x/a.png\nx/b.png\n", None, [("a", "", ""), ("b", "", "")]),
     "Label Studio": (
         '"choice","id","image"\n"cat",1,"/data/upload/3/0a1b2c3d-a.png"\n"dog",2,"/data/local-files/?d=y/x/%62.png"',
@@ -180,6 +181,7 @@ def test_tables(kind, tmp_path):
         ("t.csv", "path,labels\na.png,\"['Comedy', 'Drama']\"\nb.png,['War']", "labels=Comedy"),
         ("t.csv", "path,cat,dog\na.png,1,1\nb.png,0,1", "one model for each.* --label cat"),
         ("t.csv", "path,label\na.png,cat\na.png,dog", r"a\.png has several labels in t\.csv"),
+        ("t.csv", "path,x,y\n" + "a.png,1,0\n" * 3 + "b.png,n/a,1", "has 'n/a' among its 0 and 1"),
         ("t.csv", "path,label\nc.png,cat", "names none of these images"),
         ("coco.json", '{"annotations": []}', r"coco\.json is in no form"),
     ],
