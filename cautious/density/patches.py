@@ -57,6 +57,9 @@ class Bank:
         order = np.argsort(classes, kind="stable")[(classes < 0).sum() :]
         return cls(whitener, patches[order], np.bincount(classes[order], minlength=count))
 
+    def __reduce__(self) -> tuple[type, tuple[Whitener, Patches, np.ndarray]]:
+        return Bank, (self.whitener, self.patches, self.counts)  # oneDNN's layouts do not pickle.
+
     def distances(self, patches: Tensor, without: np.ndarray | None = None) -> Tensor:
         """(n_classes, n) float32, squared, for one image's (n, n_features) `patches`. They are +∞
         for a class that has no patches but those of the images that it is scored `without`.

@@ -34,6 +34,7 @@ from cautious.sources.provenance import drawn_at_random
 from cautious.sources.source import LABEL, Source
 
 _FALSE_ALARMS = 0.05
+_MOST_UNASKED = 10_000  # Images whose patches are held by default, which is 4.4 GB.
 _GOOD = "good"  # The class of images that have no label, where patches are asked for.
 
 
@@ -162,7 +163,8 @@ def _read(
     elif reader.choice.patches is None and len(names) == 1 and not obstacle(settings):
         # A holdout's finished features cannot follow.
         images = all(isinstance(one, Source) for one in (found, *held))
-        reader.choice = replace(reader.choice, patches="auto" if images else None)
+        if images and fitting.sum() <= _MOST_UNASKED:
+            reader.choice = replace(reader.choice, patches="auto")
     reader.announce(found.select(fitting), hint=not (recipe.groups or recipe.by))
     division.column(source, recipe.by, None, "sites")  # Before the long wait for features.
     for one in map(inputs_of, (found, *held)):

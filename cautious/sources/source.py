@@ -135,7 +135,7 @@ class Source:
             raise CautiousError(
                 f"{len(loose):,} inputs have no label ({listing(loose, 2)}); put each image in a "
                 "folder named for its class, or give a table with a label column (--label names "
-                "another) or an .npz with labels."
+                "another) or an .npz with labels. To learn from good images alone, use --patches."
             )
         return self.columns[LABEL]
 

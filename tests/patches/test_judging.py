@@ -1,5 +1,6 @@
 """Patches on synthetic rows, where an image is a grid of points."""
 
+import pickle
 from contextlib import nullcontext
 
 import numpy as np
@@ -19,6 +20,7 @@ from cautious import (
     load,
 )
 from cautious._base.feature_array import with_backbone
+from cautious.density import products
 from cautious.features.patches import size_columns
 from cautious.features.spec import BackboneSpec, Transform
 from cautious.model import patches
@@ -187,3 +189,10 @@ def test_what_cannot_judge_patches_says_so():
     with pytest.raises(CautiousError, match="lack the 4 × 4 patches"):
         fitted(x).predict_set(np.asarray(x)[:, :WIDTH])
     assert fitted(x).predict_set(torch.from_numpy(np.asarray(x))).all()
+
+
+def test_a_model_that_was_used_pickles(monkeypatch):
+    monkeypatch.setattr(products, "_PACKED_PRODUCTS", 0)
+    model, x = fitted(Parts().draw(20)), Parts().draw(5, flaw=2)
+    scores = model.conformity_scores(x)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).conformity_scores(x), scores)
