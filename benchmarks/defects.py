@@ -15,7 +15,8 @@ from cautious.features.encoder import normalized
 from cautious.features.patches import without_patches
 
 SETS = ("bottle", "cookies", "tiles", "transistor")
-ALPHA, DIVISIONS, SCENES, FRAMES = 0.05, 6, 25, 3
+ALPHA, SCENES, FRAMES, BURST_DIVISIONS = 0.05, 25, 3, 4
+DIVIDED_IMAGES = 800  # Over all divisions, so that a small set gets more of them.
 
 
 def files_of(name):
@@ -73,7 +74,7 @@ def alarms_after_bursts(good, x, rng):
     pool = rng.permutation(len(good))[:45]
     frames = [frame_of(good[row], rng) for row in pool for _ in range(FRAMES - 1)]
     frames, rates = extract(frames, backbone=x.backbone).features, []
-    for _ in range(DIVISIONS):
+    for _ in range(BURST_DIVISIONS):
         chosen = np.isin(np.arange(len(pool)), rng.permutation(len(pool))[:SCENES])
         train = np.concatenate([x[pool[chosen]], frames[chosen.repeat(FRAMES - 1)]])
         rates.append(
@@ -89,7 +90,7 @@ def figures(name):
     x = extract(good + bad, backbone="dinov2", patches=True).features
     table, whole = recipe_distances(good + bad, len(good), x.backbone), without_patches(x)[:]
     found, hits = [], []
-    for _ in range(DIVISIONS):
+    for _ in range(DIVIDED_IMAGES // n_train):
         train, held = np.split(rng.permutation(len(good)), [n_train])
         test = np.append(held, np.arange(len(good), len(x)))
         flags, spots = decided(x[train], x[test])

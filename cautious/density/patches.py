@@ -13,8 +13,8 @@ from cautious._base.progress import blocks
 from cautious._base.tracing import TRACED
 from cautious.density.products import Factor, float_products
 
-_RIDGE = 0.1  # Of the mean variance. Without it, directions of mere noise would count in full.
-_STEPS = 8  # In a standard deviation, so int8 reaches to 16 of them.
+_RIDGE = 1.0  # Of the mean variance. Without it, directions of mere noise would count in full.
+_STEPS = 12  # In a standard deviation, so int8 reaches to 10 of them.
 _BLOCK_ROWS = 1024
 
 

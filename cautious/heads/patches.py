@@ -13,7 +13,7 @@ from cautious.conformal.scores import log_add
 from cautious.density.kde import KernelDensity
 from cautious.density.patches import Bank, Patches, Whitener
 
-_OWN_SHARE = 0.3  # The rest is the mean of 3 × 3 patches: a defect spans several, and noise one.
+_OWN_SHARE = 0.5  # The rest is the mean of 3 × 3 patches: a defect spans several, and noise one.
 _ODDEST = 0.005  # The share of the patches that judge an image.
 _LEVEL, _SLOPE = -2, 6  # Beyond so many spreads, each further one costs a class so many nats.
 _FAR = 1e30

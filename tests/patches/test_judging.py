@@ -63,11 +63,11 @@ def test_scores_are_those_of_a_plain_search(device):
     model = fitted(train, device=device)
     known, asked = (np.asarray(one, float)[:, WIDTH:-4].reshape(-1, WIDTH) for one in (train, x))
     covariance = np.cov(known.T, bias=True)
-    inverse = np.linalg.inv(covariance + 0.1 * covariance.diagonal().mean() * np.eye(WIDTH))
+    inverse = np.linalg.inv(covariance + covariance.diagonal().mean() * np.eye(WIDTH))
     maps = cdist(asked, known, "mahalanobis", VI=inverse).min(1).reshape(-1, GRID, GRID) ** 2
     means = generic_filter(maps, np.nanmean, (1, 3, 3), mode="constant", cval=np.nan)
     centre, spread = model.model_.patches.scales[:, 0].tolist()
-    expected = -np.log(64 * (0.3 * maps + 0.7 * means).max((1, 2)))
+    expected = -np.log(12**2 * (0.5 * maps + 0.5 * means).max((1, 2)))
     np.testing.assert_allclose(
         model.conformity_scores(x)[:, 0] * spread + centre, expected, atol=0.02
     )
