@@ -27,7 +27,7 @@ def extracted(paths):
         with Image.open(path) as image:
             width, height = image.width - 6, image.height - 6
             frames += [image.crop((x, y, width + x, height + y)) for x, y in SHIFTS]
-    return extract(frames).features.astype(np.float32)
+    return extract(frames, resize="crop").features.astype(np.float32)
 
 
 def stored():

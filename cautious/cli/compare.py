@@ -95,7 +95,7 @@ def compare(
     if doubt := caveat(result.sample):
         say(doubt)
     say()
+    if result.int8:
+        say("For the speed of the last row, add --precision int8 to the command below.")
     say("To use the first on all of the images, run:")
     say(f"  {command}")
-    if result.int8:
-        say("Add --precision int8 for the speed of the last row.")

@@ -12,7 +12,7 @@ from torch import Tensor
 from cautious._base.arrays import Matrix
 from cautious._base.errors import CautiousError
 from cautious.density.kde import KernelDensity
-from cautious.density.rows import distance_blocks
+from cautious.density.nearest import nearest
 
 
 class Support(NamedTuple):
@@ -67,14 +67,11 @@ def supports(
     found: list[dict[Any, list[Support]]] = [{} for _ in range(len(x))]
     for number in np.flatnonzero(wanted.any(0)).tolist():
         asking, rows = np.flatnonzero(wanted[:, number]), density.rows[density.span(number)]
-        for block, distances in distance_blocks(queries[asking], rows):
-            nearest = distances.topk(min(count, len(rows)), largest=False)
-            ids = density.ids[density.starts[number] + nearest.indices.cpu()].tolist()
-            for at, theirs, lengths in zip(
-                asking[block], ids, nearest.values.sqrt().tolist(), strict=True
-            ):
-                found[at][names[number]] = [
-                    Support(row, length, paths[row])
-                    for row, length in zip(theirs, lengths, strict=True)
-                ]
+        distances, places = nearest(queries[asking], rows, min(count, len(rows)))
+        ids = density.ids[density.starts[number] + places.cpu()].tolist()
+        for at, theirs, lengths in zip(asking, ids, distances.sqrt().tolist(), strict=True):
+            found[at][names[number]] = [
+                Support(row, length, paths[row])
+                for row, length in zip(theirs, lengths, strict=True)
+            ]
     return found

@@ -68,8 +68,8 @@ def announced(model: Model, before: Corpus, kin: Kin | None = None) -> Model:
     if len(model.classes) == 1 and len(odd := _odd_examples(model, corpus)):
         warn(
             f"{counted(len(odd), 'example is', 'examples are')} far odder than the others: "
-            f"{listing(odd.described(model.notes.paths), 10)}. Among few examples, such a one sets "
-            "the threshold, and defects pass. Remove any that is not good, or add more like it."
+            f"{listing(odd.described(model.notes.paths), 10)}. Inputs like that pass, and among few "
+            "examples it sets the threshold, so defects pass too. Remove any that is not good."
         )
     return replace(model, corpus=corpus.marked(titles=None))
 
@@ -80,6 +80,9 @@ def _odd_examples(model: Model, corpus: Corpus) -> Corpus:
     familiarity, rows = model.calibration.rows.familiarity.cpu(), corpus[model.held.places]
     standard = Scale.of(familiarity)(familiarity).numpy()
     odd = np.flatnonzero((standard < -_ODD_SPREADS) & rows.fresh & ~rows.stray)
+    # Without patches, strays are kept out, and a few odd rows among many do no harm.
+    if not model.patches and 2 * len(odd) < model.strata().alphas[0] * len(rows):
+        return rows[odd[:0]]
     return rows[odd[standard[odd].argsort()]]
 
 

@@ -44,7 +44,8 @@ def test_images_and_their_store_give_the_same_model(cli, photos, tiny_flags, tmp
     cli("calibrate", tmp_path / "b", "-o", tmp_path / "b", "--holdout", photos / "holdout")
     thresholds = load(tmp_path / "a").thresholds_
     np.testing.assert_array_equal(load(tmp_path / "b").thresholds_, thresholds)
-    assert printed.splitlines()[1].split() == ["blue", "40", "20", "own"]
+    name, rows, held, *_, promise = printed.splitlines()[1].split()
+    assert (name, rows, held, promise) == ("blue", "40", "20", "own")
     assert cli("evaluate", tmp_path / "a", photos / "test", "--json").json["top1"] > 0.9
     cli("evaluate", tmp_path / "a", photos / "holdout", fails="every one of these rows")
 

@@ -108,7 +108,7 @@ def test_20_kills_at_random_moments_lose_nothing(photos, tiny, tmp_path):
     model.save(tmp_path / "model")
     expected = {
         resize: extract(folder, **tiny, resize=resize, device="cpu").features
-        for resize in ("crop", "pad")
+        for resize in ("crop", "pad", "squash")
     }
     extract(folder, tmp_path / "store", **tiny, device="cpu")
     for delay in blobs.rng.uniform(0, 1, 20) ** 2:
@@ -126,5 +126,5 @@ def test_20_kills_at_random_moments_lose_nothing(photos, tiny, tmp_path):
             stored.features, expected[stored.backbone.transform.resize], atol=1e-3
         )
     final = extract(folder, tmp_path / "store", **tiny, overwrite=True, device="cpu")
-    np.testing.assert_allclose(final.features, expected["crop"], atol=1e-3)
+    np.testing.assert_allclose(final.features, expected["squash"], atol=1e-3)
     assert not list((tmp_path / "store").rglob(".partial-*"))

@@ -20,7 +20,7 @@ def test_features_are_timms(photos, tiny, device):
     with torch.no_grad():
         expected = network(torch.stack([prepare(Image.open(path)) for path in paths])).numpy()
     for precision, tolerance in [("float32", 0.005), ("bfloat16", 0.03)]:
-        found = extract(paths, **tiny, precision=precision, device=device).features
+        found = extract(paths, **tiny, resize="crop", precision=precision, device=device).features
         assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected)
 
 

@@ -9,8 +9,8 @@ import pytest
 from cautious import load
 from cautious.features.feature_set import FeatureSet
 from cautious.jobs.label import write
+from cautious.sources.detect import read_source
 from cautious.sources.source import Source
-from cautious.sources.table import read_image_table
 from cautious.use.labelling import Folder, Plan
 from tests.running import COMMAND, listening
 from tests.serve.test_page import opened
@@ -102,4 +102,4 @@ def test_a_label_that_looks_like_a_formula_comes_back_from_the_table(tmp_path):
     plan = Plan(None, np.array([None, None, "+"]), np.ones(3, bool), np.arange(0), np.arange(1))
     write(table := tmp_path / "labels.csv", data, plan, {0: "=1", 1: None})
     assert '"\'=1"' in table.read_text()
-    assert read_image_table(table).column("label").tolist() == ["=1", "", "+"]
+    assert read_source(table).column("label").tolist() == ["=1", "", "+"]
