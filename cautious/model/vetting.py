@@ -68,7 +68,7 @@ def announced(model: Model, before: Corpus, kin: Kin | None = None) -> Model:
     if len(model.classes) == 1 and len(odd := _odd_examples(model, corpus)):
         warn(
             f"{counted(len(odd), 'example is', 'examples are')} far odder than the others: "
-            f"{listing(odd.described(model.notes.paths), 10)}. Inputs like that pass, and among few "
+            f"{listing(odd.described(model.notes.paths), 10)}. Its like will pass, and among few "
             "examples it sets the threshold, so defects pass too. Remove any that is not good."
         )
     return replace(model, corpus=corpus.marked(titles=None))

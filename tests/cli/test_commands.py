@@ -35,6 +35,17 @@ def test_help_does_not_import_torch():
     assert output.endswith("False\n")
 
 
+def test_help_lists_every_command_by_job(cli):
+    from typer.main import get_command
+
+    from cautious.cli import app
+
+    said = cli("--help").out.partition("Classify with an error rate:")[2]
+    listed = [line.split()[0] for line in said.splitlines() if line[:3].strip() and line[0] == " "]
+    assert sorted(listed) == sorted(get_command(app).commands)
+    assert listed[-2:] == ["train-backbone", "study"]
+
+
 def test_images_and_their_store_give_the_same_model(cli, photos, tiny_flags, tmp_path):
     cli("extract", photos / "train", "-o", tmp_path / "store", *tiny_flags)
     printed = cli(
