@@ -1,6 +1,6 @@
 """From flags to what the jobs take. It imports torch, so commands import it only as they run."""
 
-from pathlib import Path
+from typing import Any
 
 from cautious._base.errors import CautiousError
 from cautious.cli.output import note, say
@@ -10,25 +10,15 @@ from cautious.jobs.reading import Reader
 _SWITCH = {"true": True, "yes": True, "false": False, "no": False}
 
 
-def reader(
-    backbone: str | None,
-    weights: Path | None,
-    precision: str,
-    device: str,
-    *,
-    resize: str | None = None,
-    size: int | None = None,
-    patches: bool | None = None,
-    label: str | None = None,
-    split: str | None = None,
-    label_level: str | None = None,
-    image_folder: Path | None = None,
-    masks: str | None = None,
-) -> Reader:
-    choice = BackboneChoice(
-        backbone, weights, resize, precision, device, size=size, patches=patches
-    )
-    return Reader(choice, label, split, note, label_level, say, image_folder, masks)
+def reader(flags: dict[str, Any]) -> Reader:
+    """From a command's arguments, by name. Each command has some of those about its data."""
+
+    def among(*names: str) -> dict[str, Any]:
+        return {name: flags[name] for name in names if name in flags}
+
+    network = among("weights", "resize", "precision", "device", "size", "patches")
+    layout = among("label", "split", "label_level", "image_folder", "masks")
+    return Reader(BackboneChoice(flags.get("backbone"), **network), log=note, tell=say, **layout)
 
 
 def class_alphas(entries: list[str] | None) -> dict[str, str]:

@@ -122,19 +122,7 @@ def calibrate(
         no_error_rate,
     )
     recipe = Recipe(groups, test_fraction, holdout_fraction, leave_one_out, by)
-    reader = arguments.reader(
-        backbone,
-        weights,
-        precision,
-        device,
-        resize=resize,
-        size=size,
-        patches=patches,
-        label=label,
-        label_level=label_level,
-        image_folder=image_folder,
-        masks=masks,
-    )
+    reader = arguments.reader(locals())
     request = job.Request(settings, recipe, changes, probe)
     result = job.calibrate(data, output, holdout, request, reader, overwrite)
     model, figures = result.model, result.figures

@@ -40,18 +40,7 @@ def compare(
     from cautious.model.settings import Policy
 
     names = [name for part in (backbones or "").split(",") if (name := part.strip())]
-    reader = arguments.reader(
-        None,
-        None,
-        precision,
-        device,
-        resize=resize,
-        size=size,
-        label=label,
-        label_level=label_level,
-        image_folder=image_folder,
-        masks=masks,
-    )
+    reader = arguments.reader(locals())
     reader.tell = note if json else say
     policy = Policy() if alpha is None else Policy(alpha)
     result = job.compare(data, names or job.BACKBONES, reader, policy, sample, groups, seed)

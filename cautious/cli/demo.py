@@ -18,7 +18,7 @@ def demo(
     from cautious.cli import arguments
     from cautious.jobs import demo as job
 
-    reader = arguments.reader(backbone, None, "auto", device)
+    reader = arguments.reader(locals())
     model, report = output / "digits.safetensors", output / "report.html"
     say(
         f"Learning {job.TRAIN} handwritten digits through {reader.encoder.spec.name}, to cover 90%."

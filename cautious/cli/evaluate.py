@@ -56,18 +56,7 @@ def evaluate(
         rule,
         only_label,
     )
-    reader = arguments.reader(
-        backbone,
-        weights,
-        precision,
-        device,
-        resize=resize,
-        label=label,
-        label_level=label_level,
-        split=split,
-        image_folder=image_folder,
-        masks=masks,
-    )
+    reader = arguments.reader(locals())
     fitted, figures = job.evaluate(
         model, data, reader, changes, include_seen, report, overwrite, by
     )

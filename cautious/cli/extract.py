@@ -29,20 +29,7 @@ def extract(
     from cautious.cli import arguments
     from cautious.jobs import extract as job
 
-    reader = arguments.reader(
-        backbone,
-        weights,
-        precision,
-        device,
-        resize=resize,
-        size=size,
-        patches=patches,
-        label=label,
-        label_level=label_level,
-        split=split,
-        image_folder=image_folder,
-        masks=masks,
-    )
+    reader = arguments.reader(locals())
     if (data := job.extract(images, output, reader, overwrite)) is not None:
         unreadable = f", {len(data.problems):,} unreadable" if data.problems else ""
         say(

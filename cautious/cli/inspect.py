@@ -39,18 +39,7 @@ def inspect(
     from cautious.inspection import presenting
     from cautious.jobs import inspect as job
 
-    reader = arguments.reader(
-        backbone,
-        weights,
-        precision,
-        device,
-        resize=resize,
-        size=size,
-        label=label,
-        label_level=label_level,
-        image_folder=image_folder,
-        masks=masks,
-    )
+    reader = arguments.reader(locals())
     reader.tell = note
     result = job.inspect(
         data,

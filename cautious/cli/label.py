@@ -35,15 +35,6 @@ def label(
     from cautious.cli import arguments
     from cautious.serve.server import Address, run_labelling
 
-    reader = arguments.reader(
-        backbone,
-        weights,
-        precision,
-        device,
-        resize=resize,
-        size=size,
-        image_folder=image_folder,
-        masks=masks,
-    )
+    reader = arguments.reader(locals())
     address = Address(host, port, token or None)
     run_labelling(data, output, model, max_error_rate, reader, address, overwrite, note)

@@ -41,16 +41,7 @@ def outliers(
     fitted, figures = job.outliers(
         model,
         data,
-        arguments.reader(
-            backbone,
-            weights,
-            precision,
-            device,
-            resize=resize,
-            split=split,
-            image_folder=image_folder,
-            masks=masks,
-        ),
+        arguments.reader(locals()),
         PolicyChanges(alpha, arguments.class_alphas(class_alpha), pooled, novelty_level),
         noise=noise,
         seed=seed,

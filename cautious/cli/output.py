@@ -190,7 +190,7 @@ def say_doubts(
     if model.notes.caveat:
         write(model.notes.caveat)
     if shift and shift["detected"]:
-        write(str(Shift(**shift)))
+        write(Shift(**shift).described(len(model.classes) == 1))
 
 
 def _say_alarms(model: "Model", figures: dict[str, Any]) -> None:

@@ -52,16 +52,7 @@ def predict(
         rule,
         only_label,
     )
-    reader = arguments.reader(
-        backbone,
-        weights,
-        precision,
-        device,
-        resize=resize,
-        split=split,
-        image_folder=image_folder,
-        masks=masks,
-    )
+    reader = arguments.reader(locals())
     summary = job.predict(
         model, data, output or say_prediction, reader, changes, report, overwrite, by
     )

@@ -41,16 +41,7 @@ def update(
     from cautious.jobs import update as job
     from cautious.jobs.division import Recipe
 
-    reader = arguments.reader(
-        backbone,
-        weights,
-        precision,
-        device,
-        resize=resize,
-        label=label,
-        image_folder=image_folder,
-        masks=masks,
-    )
+    reader = arguments.reader(locals())
     recipe = Recipe(groups, by=by)
     result = job.update(model, data, output, reader, random_sample, recipe, strangers, overwrite)
     tally, before, after = result.tally, result.before, result.after

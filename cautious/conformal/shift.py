@@ -20,15 +20,24 @@ class Shift:
     share: float  # this share of the batch; without a shift the two are about equal.
 
     def __str__(self) -> str:
+        return self.described()
+
+    def described(self, one_class: bool = False) -> str:
+        """To a model of one class, defects are a shift too, and it must not learn from those."""
         p = "p < 1e-9" if self.p_value < 1e-9 else f"p = {self.p_value:.2g}"
         if not self.detected:
             return (
                 f"There is no clear sign that these inputs differ from the calibration data ({p})."
             )
+        advice = (
+            "Either many are defects, or the good ones have changed; if so, calibrate on new ones."
+            if one_class
+            else "Do not rely on the promise for them. Calibrate the model on labelled data "
+            "like them."
+        )
         return (
             f"These inputs differ from the calibration data: {self.share:.0%} of them look "
-            f"unusual, and {self.tail:.0%} would be normal ({p}). Do not rely on the promise for "
-            "them. Calibrate the model on labelled data like them."
+            f"unusual, and {self.tail:.0%} would be normal ({p}). {advice}"
         )
 
 

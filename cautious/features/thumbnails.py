@@ -10,8 +10,8 @@ from cautious.features.decode import open_image
 from cautious.sources.source import Location
 
 # One scale for all photos, in spreads beyond the oddest patch of a usual good one.
-_HEAT_LEVELS = 0, 2, 6
-_HEAT_COLOURS = (255, 220, 0, 0), (255, 190, 0, 130), (230, 0, 0, 150)
+_HEAT_LEVELS = 0, 1.5, 4
+_HEAT_COLOURS = (255, 220, 0, 0), (255, 170, 0, 150), (240, 0, 0, 170)
 
 
 def compact(

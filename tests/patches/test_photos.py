@@ -114,6 +114,7 @@ def test_the_commands(cli, root, flags, tmp_path):
     found = cli("outliers", model, root / "test" / "bad", "--noise", 2, "--json").json
     assert len(found["flagged"]) == 7
     assert all(map(at_flaw, found["spots"][:5]))
+    assert "many are defects" in cli("outliers", model, root / "test" / "bad").out
     shutil.copytree(root / "test" / "bad", tmp_path / "confirmed" / "good")
     cli("update", model, tmp_path / "confirmed")
     assert cli("predict", model, root / "test" / "bad").out.count("answer") == 5
