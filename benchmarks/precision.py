@@ -14,7 +14,8 @@ PARTS, RUNS = ("bottle", "cookies", "tiles", "transistor"), 20
 
 def rows_of(pattern, backbone, precision):
     files = sorted(DATA.glob(pattern))
-    x = np.array(extract(files, backbone=backbone, precision=precision, device="cpu").features)
+    data = extract(files, backbone=backbone, resize="crop", precision=precision, device="cpu")
+    x = np.array(data.features)
     return x, np.array([file.parent.name for file in files])
 
 
