@@ -5,15 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 
 from cautious._base.devices import pick_device
 from cautious._base.errors import CautiousError
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ class World:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Every process's `value`, in order of rank. Waits for all of them."""
         values = [value] * self.size
         if self.joined:

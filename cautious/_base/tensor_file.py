@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -31,7 +31,6 @@ _DTYPES = {
 }
 Contents = dict[str, Any]
 Tensors = dict[str, Tensor]
-Table = TypeVar("Table", bound=Columns)
 
 
 class Unusable(CautiousError):
@@ -122,7 +121,7 @@ def named(prefix: str, columns: Columns) -> dict[str, Tensor]:
     return {f"{prefix}.{name}": tensor for name, tensor in columns.tensors().items()}
 
 
-def table(kind: type[Table], prefix: str, tensors: dict[str, Tensor]) -> Table:
+def table[Table: Columns](kind: type[Table], prefix: str, tensors: dict[str, Tensor]) -> Table:
     """The inverse of `named`, checked. `values` is a matrix of any type."""
     result = kind(**{field.name: tensors[f"{prefix}.{field.name}"] for field in fields(kind)})  # type: ignore[arg-type]
     for name, tensor in result.tensors().items():

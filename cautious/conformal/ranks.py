@@ -153,7 +153,7 @@ class Ranks:
         sizes = np.log(np.maximum(self.rows, 1) / self.rows.max()) // -math.log(8)
         for size in np.unique(sizes):
             strata = np.flatnonzero(sizes == size)
-            steps = np.arange(max(1, self.rows[strata].max()))
+            steps = np.arange(self.rows[strata].max(initial=1))
             inside = steps < self.rows[strata, None]
             table = padded[np.where(inside, self.starts[strata, None] + steps, len(self.scores))]
             tables.append((slice(None) if len(strata) == len(sizes) else strata, table))

@@ -1,7 +1,6 @@
 """Which rows each query is scored without."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -9,8 +8,6 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from cautious._base.arrays import Index
-
-Codes = TypeVar("Codes", np.ndarray, Tensor)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +74,6 @@ class LeaveOut:
         return grouped | (np.diff(self.pairs.indptr) > 0)
 
 
-def same_group(ones: Codes, others: Codes) -> Codes:
+def same_group[Codes: (np.ndarray, Tensor)](ones: Codes, others: Codes) -> Codes:
     """Elementwise, with broadcasting. Rows without a group share none."""
     return (ones == others) & (ones != 0)

@@ -7,7 +7,7 @@ from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from threading import Lock
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -27,7 +27,6 @@ from cautious.model.model import Model
 from cautious.model.prediction import Prediction
 from cautious.model.settings import Policy, Settings
 
-Value = TypeVar("Value")
 _SWAP = Lock()  # Held only while one model takes another's place.
 
 
@@ -291,7 +290,7 @@ def _sets(model: Model, x: Any, alpha: Alpha | None, by: Any) -> Any:
     return model.gather(x, lambda batch: batch.sets(thresholds), alpha, model.sites(by, x, alpha))
 
 
-def _present(value: Value | None, name: str) -> Value:
+def _present[Value](value: Value | None, name: str) -> Value:
     if value is None:
         raise AttributeError(f"this model has no {name}")
     return value

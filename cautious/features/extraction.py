@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -18,8 +17,6 @@ from cautious.features.forked import can_fork, decoded_in_processes
 from cautious.features.spec import Transform
 from cautious.sources.source import Location
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Row = np.ndarray | str  # Pixels or features, or why the image cannot be read.
 
 _MAX_DECODERS = 32
@@ -94,7 +91,7 @@ def _features(backbone: Encoder, batch: list[Row]) -> list[Row]:
     return [image if isinstance(image, str) else next(rows) for image in batch]
 
 
-def _in_order(
+def _in_order[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int
 ) -> Iterator[Result]:
     pool = ThreadPoolExecutor(threads)

@@ -61,7 +61,8 @@ class FeatureSet:
         positions = np.array(sorted(self.problems), dtype=np.int64)
         paths = self.inputs[positions].paths()
         return [
-            Unreadable(path, self.problems[at]) for path, at in zip(paths, positions, strict=True)
+            Unreadable(path, self.problems[at])
+            for path, at in zip(paths, positions.tolist(), strict=True)
         ]
 
     @property

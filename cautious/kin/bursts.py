@@ -35,7 +35,7 @@ def representative(rows: Rows, classes: np.ndarray) -> np.ndarray:
             distances <= _INSIDE * scales[number],
             distances > _OUTSIDE * scales[number],
         )
-        if len(strays := own[outside]) < max(_FEWEST_OUTSIDE, 5 * (~inside & ~outside).sum()):
+        if len(strays := own[outside]) < max(_FEWEST_OUTSIDE, 5 * int((~inside & ~outside).sum())):
             continue
         # Rows in the midst of another class are misfiled, and no sign of this one's true extent.
         others = squared_distances(rows[strays], centres).numpy(force=True)

@@ -4,15 +4,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from threading import Thread
-from typing import Generic, TypeVar
 
 import torch
 
-Request = TypeVar("Request")
-Reply = TypeVar("Reply")
 
-
-class Batcher(Generic[Request, Reply]):
+class Batcher[Request, Reply]:
     """No request waits for others: a batch is what came while the threads were busy.
 
     Under load each thread keeps to its own cores, as in an extraction. Alone, it takes them all.

@@ -1,6 +1,6 @@
 """The routes by which people label."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import FastAPI, HTTPException, Path, Query, Request
 from fastapi.concurrency import run_in_threadpool
@@ -27,13 +27,10 @@ class Feedback(Skip):
     replace: StrictBool = Field(False, description="Whether to replace another reviewer's label.")
 
 
-Body = TypeVar("Body", bound=BaseModel)
-
-
 def add(app: FastAPI, desk: Desk) -> None:
     review = Review(desk)
 
-    async def read(request: Request, kind: type[Body]) -> Body:
+    async def read[Body: BaseModel](request: Request, kind: type[Body]) -> Body:
         try:
             return kind.model_validate_json(await app.state.admission.read(request, _JSON_BYTES))
         except ValidationError as error:
