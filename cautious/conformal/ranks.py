@@ -72,7 +72,9 @@ class Ranks:
     def finite(self) -> np.ndarray:
         """(n_strata,) bool: those that have scores, and none of -∞."""
         padded = torch.cat([self.scores, self.scores.new_zeros(1)])
-        return (self.rows > 0) & (padded[self.starts] > -math.inf).numpy(force=True)
+        return (self.rows > 0) & (padded[torch.from_numpy(self.starts)] > -math.inf).numpy(
+            force=True
+        )
 
     def thresholds(self, alphas: np.ndarray) -> Tensor:
         """(n_strata,) float64 for (n_strata,) α: -∞ for a stratum with too few rows.

@@ -45,10 +45,10 @@ def choose_bandwidth(
     the labels say nothing about h: one class, and classes that never overlap.
     """
     _, classes, counts = classes.unique_consecutive(return_inverse=True, return_counts=True)
-    chosen = np.sort(rng.permutation(len(rows))[:_QUERIES])
+    chosen = torch.from_numpy(np.sort(rng.permutation(len(rows))[:_QUERIES]))
     queries, truth = rows[chosen], classes[chosen]
     distances = squared_distances(rows, queries)
-    distances.masked_fill_(kin_of(chosen).mask(distances.device).T, math.inf)
+    distances.masked_fill_(kin_of(chosen.numpy()).mask(distances.device).T, math.inf)
 
     reaches = []
     ends = counts.cumsum(0).tolist()

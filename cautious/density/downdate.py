@@ -81,7 +81,8 @@ class Downdate:
         # Only the means that move are needed to more bits than the Gaussians keep.
         self.moving = np.flatnonzero(touched[self.asked])
         self.means = density.means_of(self.moving + self.asked.start)
-        sample = sample[touched[density.classes[sample]]]
+        moved = touched[density.classes[sample]]
+        sample = sample[moved]
         _, numbers, counts = np.unique(
             density.classes[sample], return_inverse=True, return_counts=True
         )
@@ -97,7 +98,7 @@ class Downdate:
         """
         covariance, rounded = gaussians.covariance, gaussians.means[self.asked]
         means = rounded.points()
-        means[self.moving] = covariance.whiten_means(self.means)
+        means[torch.from_numpy(self.moving)] = covariance.whiten_means(self.means)
         classes = Centres(means, means.new_tensor(self.density.counts[self.asked]))
         sampled = Centres(
             covariance.whiten_means(self.sampled.means), self.sampled.counts.to(means)

@@ -143,7 +143,7 @@ class KernelDensity:
         return replace(
             self,
             rows=self.rows[rows],
-            ids=self.ids[rows],
+            ids=self.ids[torch.from_numpy(rows)],
             counts=self.counts[kept],
             minor=self.minor[kept],
             truncation=self.truncation and self.truncation.only(kept, rows),
@@ -162,7 +162,7 @@ def rounding_error(space: Space, sample: Tensor, classes: np.ndarray, bandwidth:
     if not len(answers):
         return 0.0
     counts = np.unique(classes[answers], return_counts=True)[1]
-    queries, rows = sample[asks].double(), sample[answers].double()
+    queries, rows = (sample[torch.from_numpy(at)].double() for at in (asks, answers))
     true = reference_log_density(
         space.place(queries), space.place(rows), counts.tolist(), bandwidth
     )

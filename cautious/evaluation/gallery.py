@@ -66,8 +66,9 @@ def _pictures(
     evidence: dict[int, dict[int, list[int]]] = {}
     supports: dict[int, list[str | None]] = {}
     places, spent = _by_interest(result, rows, outcomes), 0
-    locations = locations_of(data.source[rows[places]])
-    near = list(_evidence(result, data, rows[places], chosen))
+    shown = rows[places]
+    locations = locations_of(data.source[shown])
+    near = list(_evidence(result, data, shown, chosen))
     files = sorted(
         {one.path for found in near for row in found.values() for one in row if one.path}
     )
@@ -84,7 +85,7 @@ def _pictures(
                 }
             sides = [_INPUT_SIDE] * len(places[block]) + [_SUPPORT_SIDE] * len(new)
             wanted = [*locations[block], *map(located.get, new.values())]
-            heat = [] if result.heat is None else result.heat[rows[places[block]]]
+            heat = [] if result.heat is None else result.heat[shown[block]]
             made = (
                 list(pool.map(address, wanted, sides, repeat("WEBP"), chain(heat, repeat(None))))
                 if spent < PICTURE_BYTES

@@ -56,7 +56,7 @@ def promises(result: RowResults) -> list[Figures]:
         return found
     if (rate := selector.budget.max_error_rate) is None:
         limit, rows_set = float(selector.budget.max_errors or 0), model.calibration.traffic.units
-        counts = np.array([[wrong.sum()], [len(wrong)], [limit / len(wrong)], [rows_set]])
+        counts = np.array([int(wrong.sum()), len(wrong), limit / len(wrong), rows_set])[:, None]
         verdict = "broken" if _too_many(*counts).any() else "kept"
         figures = {"promised": limit, "measured": int(wrong.sum()), "verdict": verdict}
         return [*found, {"promise": "errors", "of": "all"} | figures]

@@ -51,7 +51,8 @@ def fit_density(
         found = kin if isinstance(kin, Kin) else Kin.of_encoded(x, space, rows, classes, *kin)
         kept = classes >= 0 if with_strays else ~find_strays(space, rows, found)
         minor = minor_classes(found[kept])
-        tuned = chosen if minor[classes[chosen]].all() else chosen[~minor[classes[chosen]]]
+        major = ~minor[classes[chosen]]
+        tuned = chosen[major] if major.any() else chosen
         h = bandwidth or _tuned(rows[tuned], found[tuned], rng)
         if (
             encoded

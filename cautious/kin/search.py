@@ -108,7 +108,7 @@ def _above(
     query_order, row_order = (
         np.arange(len(side)) if side.order is None else side.order for side in (queries, rows)
     )
-    right = (right if rows.order is None else right[row_order]).to(device)
+    right = (right if rows.order is None else right[torch.from_numpy(row_order)]).to(device)
     row_classes = rows.classes if rows.order is None else rows.classes[row_order]
     theirs = torch.from_numpy(row_classes).to(device, torch.int32)
     scale = 8 if device.type == "cuda" else 1

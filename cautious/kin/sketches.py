@@ -64,7 +64,7 @@ class Whitening:
         placed = points @ axes
         variances, turn = torch.linalg.eigh((placed.T @ placed).double() / n)
         shrinkage = _SHRINKAGE * points.square().sum().item() / n / min(n, width)
-        chosen = np.sort(rng.permutation(n)[:_SPREAD_ROWS])
+        chosen = torch.from_numpy(np.sort(rng.permutation(n)[:_SPREAD_ROWS]))
         # A few bursts pass for a few directions, and whitening would erase what tells them apart.
         if bursts := _in_few_bursts(points[chosen], classes[chosen]):
             variances = torch.zeros_like(variances)

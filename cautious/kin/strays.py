@@ -60,7 +60,8 @@ def find_strays(space: Space, rows: Rows, kin: Kin, leniency: float = 0) -> np.n
 
     def remoteness(distances: np.ndarray) -> np.ndarray:
         """Unrelated embeddings are at most at right angles, so theirs is the odds against a fit."""
-        return np.log(distances / ((2 - distances).clip(0.02) if space.normalize else 1))
+        rest = (2 - distances).clip(0.02) if space.normalize else 1
+        return np.log(distances / rest)
 
     def beyond(distances: np.ndarray, usual: np.ndarray, share: float) -> np.ndarray:
         least = share * max((spreads - leniency) * spread, math.log(remoter))
@@ -75,16 +76,18 @@ def find_strays(space: Space, rows: Rows, kin: Kin, leniency: float = 0) -> np.n
     lone = beyond(distances, usual, 1) & (closest > usual) & (copies <= most[classes[asked]])
     if not len(lone := np.flatnonzero(lone)):
         return strays
-    numbers, members = np.unique(classes[asked[lone]]), by_class(classes)
+    theirs = classes[asked[lone]]
+    numbers, members = np.unique(theirs), by_class(classes)
     each = int(np.clip(_PEERS[0] // len(numbers), *_PEERS[1:]))
     peers = [members[number][spread_out(len(members[number]), each)] for number in numbers]
     theirs = _neighbourhoods(rows, kin, np.concatenate(peers), major)
     parts = np.split(theirs, np.cumsum(list(map(len, peers)))[:-1], axis=1)
     for number, part in zip(numbers, parts, strict=True):
         usual = _quantiles(part, [0.5], 0)
-        own = lone[classes[asked[lone]] == number]
+        own = lone[theirs == number]
         own = own[beyond(distances[own], usual, _WIDE_CLASS)]
-        strays[asked[own[np.argsort(-distances[own])[: 2 * most[number]]]]] = True
+        farthest = np.argsort(-distances[own])[: 2 * most[number]]
+        strays[asked[own[farthest]]] = True
     return strays
 
 
@@ -131,7 +134,7 @@ def _neighbourhoods(rows: Rows, kin: Kin, asked: np.ndarray, major: np.ndarray) 
             distances[pairs.queries, pairs.rows] = math.inf
         distances[range(len(distances)), asked[block]] = math.inf
         copies = (distances == math.inf).sum(1, dtype=torch.int32)
-        distances[:, minor] = math.inf
+        distances[:, torch.from_numpy(minor)] = math.inf
         near = distances.topk(min(depth, len(rows)), largest=False).values[:, _ALLIES:]
         near = near.double().masked_fill_(near.isinf(), math.nan)
         parts = near.nanmean(1), near[:, 0], copies

@@ -52,7 +52,8 @@ def check_columns_fit(
     halves[np.argsort(classes, kind="stable")[::2]] = True
     moved = classes.copy()
     for half in (halves, ~halves):
-        moved[half] = _best_order(classes[~half], best[~half], len(labels))[classes[half]]
+        order = _best_order(classes[~half], best[~half], len(labels))
+        moved[half] = order[classes[half]]
     gains, losses = ((moved != classes) & (best == side) for side in (moved, classes))
     lead = gains.sum() - losses.sum()
     if lead <= max(_SIGMAS * (gains.sum() + losses.sum()) ** 0.5, named * _NAMED_SHARE * len(best)):

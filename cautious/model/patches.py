@@ -141,9 +141,13 @@ class _Images:
     def sample(self, rows: np.ndarray, most: int, rng: np.random.Generator) -> Patches:
         """Of these images' patches, not yet whitened. Each image gives as many as the others."""
         each = self.sources[rows[0]][0].grid ** 2
-        counts = np.diff(np.linspace(0, min(most, each * len(rows)), len(rows) + 1).round())
+        counts = np.diff(
+            np.linspace(0, min(most, each * len(rows)), len(rows) + 1).round().astype(int)
+        )
         parts = (
-            self.taken(row, self.patches(row)[np.sort(rng.permutation(each)[: int(count)])].half())
+            self.taken(
+                row, self.patches(row)[sorted(rng.permutation(each)[:count].tolist())].half()
+            )
             for row, count in zip(rng.permutation(rows).tolist(), counts, strict=True)
         )
         return Patches.collect(parts, int(counts.sum()))

@@ -34,9 +34,10 @@ def released(
     best = scores.best.numpy()
     fits[at] = new[best] & (scores.familiarity > pool.familiarity.cpu().quantile(0.05)).numpy()
     if fits.any():
+        fitted = np.unique(best[fits[at]])
         warn(
             f"{counted(int(fits.sum()), 'stranger fits', 'strangers fit')} the new class "
-            f"{listing(labels[np.unique(best[fits[at]])])}, and will no longer be taken for such."
+            f"{listing(labels[fitted])}, and will no longer be taken for such."
         )
     return corpus.marked(trains=corpus.trains & ~fits, calibrates=corpus.calibrates & ~fits)
 
