@@ -34,7 +34,7 @@ def by_cleanlab(x, y):
     # On two cores, the solver is several times faster with one BLAS thread than with two.
     with threadpool_limits(1):
         p = cross_val_predict(
-            LogisticRegression(C=30, max_iter=1000), normalize(x), y, method="predict_proba"
+            LogisticRegression(alpha=1 / 30, max_iter=1000), normalize(x), y, method="predict_proba"
         )
     return -get_label_quality_scores(y, p)
 

@@ -1,5 +1,6 @@
 """The command line. Commands import torch only once they run, so that help is instant."""
 
+import atexit
 import gc
 import os
 import sys
@@ -145,10 +146,17 @@ def run(*command: str) -> None:
     """A process that is one command: `cautious` itself, or a script that names it."""
     # torch and timm import a million objects, which the collector would walk again and again.
     gc.set_threshold(200_000, 20, 100)
+    atexit.register(_close_stderr)
     try:
         main([*command, *sys.argv[1:]])
     finally:
         gc.freeze()
+
+
+def _close_stderr() -> None:
+    """As the process ends, Triton's bindings would report the frozen objects as leaks."""
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _once_each() -> Any:

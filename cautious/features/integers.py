@@ -183,7 +183,7 @@ def _is_plain_mean(settings: dict[str, Any]) -> bool:
 def _rounded_rows(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """As int8, and a scale for each of the first axis."""
     peaks = np.abs(weights).max(tuple(range(1, weights.ndim)), keepdims=True)
-    scales = peaks.clip(peaks.max() / 1e4) / np.float32(_LEVELS)
+    scales = peaks.clip(peaks.max() / 1e4 or 1) / np.float32(_LEVELS)
     return np.rint(weights / scales).astype(np.int8), scales.ravel()
 
 

@@ -1,5 +1,6 @@
 """A linear classifier on features, in a form that a model file can hold."""
 
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import LogisticRegression
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, check_scalar
 from torch import Tensor
 
 from cautious._base.arrays import Matrix, take
@@ -31,6 +32,7 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         self.normalize = normalize
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        check_scalar(self.C, "C", Real, min_val=0, include_boundaries="neither")
         matrix = as_matrix(X)
         y = as_labels(y, len(matrix))
         classes = np.unique(y, return_inverse=True)[1]
@@ -39,7 +41,8 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
         weights = _check_sample_weight(sample_weight, rows, ensure_non_negative=True)
         # Centred rows give the same model in fewer steps.
         mean = weights @ rows / max(weights.sum(), np.finfo(weights.dtype).tiny)
-        regression = LogisticRegression(C=self.C, max_iter=1000).fit(rows - mean, y, weights)
+        regression = LogisticRegression(alpha=1 / self.C, max_iter=1000)
+        regression.fit(rows - mean, y, weights)
         regression.intercept_ -= regression.coef_ @ mean
         self.__dict__.pop("feature_names_in_", None)
         if (names := column_names(X)) is not None:
@@ -50,7 +53,10 @@ class LinearProbe(ClassifierMixin, BaseEstimator):
     @classmethod
     def of(cls, regression: LogisticRegression) -> "LinearProbe":
         """The same classifier as a fitted `regression`."""
-        probe = cls(regression.C, normalize=False)
+        C = getattr(regression, "C", None)  # scikit-learn is replacing it with its inverse.
+        if not isinstance(C, Real):
+            C = 1 / regression.alpha if regression.alpha else np.inf
+        probe = cls(float(C), normalize=False)
         probe.normalize_ = False
         if hasattr(regression, "feature_names_in_"):
             probe.feature_names_in_ = regression.feature_names_in_

@@ -89,7 +89,7 @@ class Database:
 
     def _connect(self, mode: str) -> sqlite3.Connection:
         address = f"{(self.folder / _FILE).absolute().as_uri()}?mode={mode}"
-        db = sqlite3.connect(address, 30, check_same_thread=False, uri=True)
+        db = sqlite3.connect(address, timeout=30, check_same_thread=False, uri=True)
         db.execute("PRAGMA trusted_schema = OFF")
         return db
 

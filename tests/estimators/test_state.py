@@ -94,10 +94,10 @@ def test_calibrate_uses_the_estimator_that_is_set_now():
     np.testing.assert_array_equal(model.predict_p(x), before)
     assert model.calibrate(*held).score(x, y) < 0.2
 
-    trained = pickle.loads(pickle.dumps(ConformalClassifier(LogisticRegression(C=0.5)).fit(x, y)))
+    trained = pickle.loads(pickle.dumps(ConformalClassifier(LogisticRegression(alpha=2)).fit(x, y)))
     assert trained.calibrate(*held).score(x, y) > 0.7
     with pytest.raises(NotFittedError, match="call fit"):
-        trained.set_params(estimator__C=2).calibrate(*held)
+        trained.set_params(estimator__alpha=0.5).calibrate(*held)
 
 
 def test_a_subclass_reloads_as_itself_or_not_at_all(tmp_path, cli):

@@ -250,3 +250,16 @@ def test_reordered_columns_are_refused_after_loading_too(estimator, way, tmp_pat
         for call in (fitted.predict_set, partial(fitted.calibrate, y=y)):
             with pytest.raises(ValueError, match="feature names should match"):
                 call(frame[["c", "a", "b"]] + 0.2)
+
+
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
+@pytest.mark.parametrize(
+    ("settings", "C"), [({}, 1), ({"alpha": 4}, 0.25), ({"C": 8}, 8), ({"alpha": 0}, np.inf)]
+)
+def test_a_regression_is_saved_however_its_penalty_was_given(settings, C, tmp_path):
+    x, y = Blobs(columns=3).draw(60)
+    model = ConformalClassifier(LogisticRegression(**settings)).fit(x, y)
+    model.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert loaded.estimator.C == C
+    np.testing.assert_array_equal(loaded.predict_set(x), model.predict_set(x))
