@@ -1,7 +1,7 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # The GPU check installs nothing: it uses .venv if there is one, and else the system's Python.
-GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,python3)
 # No FAISS on macOS, where its OpenMP can crash beside torch's.
 comma := ,
 HAS_GPU = $(shell [ "$$(uname -m)" = x86_64 ] && nvidia-smi -L 2>/dev/null | grep GPU)

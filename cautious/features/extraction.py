@@ -2,10 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import batched
 
 import numpy as np
 import torch
@@ -62,7 +62,7 @@ def _fed(backbone: Encoder, locations: np.ndarray) -> Iterator[list[Row]]:
         images = decoded_in_processes(locations, transform, cores - 1)
     else:
         images = decoded(locations, transform, 3 * backbone.batch_size)
-    while batch := list(islice(images, backbone.batch_size)):
+    for batch in batched(images, backbone.batch_size):
         yield _features(backbone, batch)
 
 
@@ -85,7 +85,7 @@ def _in_streams(backbone: Encoder, locations: np.ndarray) -> Iterator[list[Row]]
         torch.set_num_threads(threads)
 
 
-def _features(backbone: Encoder, batch: list[Row]) -> list[Row]:
+def _features(backbone: Encoder, batch: Sequence[Row]) -> list[Row]:
     readable = [image for image in batch if not isinstance(image, str)]
     rows = iter(backbone(readable) if readable else ())
     return [image if isinstance(image, str) else next(rows) for image in batch]
