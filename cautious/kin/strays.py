@@ -76,15 +76,15 @@ def find_strays(space: Space, rows: Rows, kin: Kin, leniency: float = 0) -> np.n
     lone = beyond(distances, usual, 1) & (closest > usual) & (copies <= most[classes[asked]])
     if not len(lone := np.flatnonzero(lone)):
         return strays
-    theirs = classes[asked[lone]]
-    numbers, members = np.unique(theirs), by_class(classes)
+    lone_classes = classes[asked[lone]]
+    numbers, members = np.unique(lone_classes), by_class(classes)
     each = int(np.clip(_PEERS[0] // len(numbers), *_PEERS[1:]))
     peers = [members[number][spread_out(len(members[number]), each)] for number in numbers]
     theirs = _neighbourhoods(rows, kin, np.concatenate(peers), major)
     parts = np.split(theirs, np.cumsum(list(map(len, peers)))[:-1], axis=1)
     for number, part in zip(numbers, parts, strict=True):
         usual = _quantiles(part, [0.5], 0)
-        own = lone[theirs == number]
+        own = lone[lone_classes == number]
         own = own[beyond(distances[own], usual, _WIDE_CLASS)]
         farthest = np.argsort(-distances[own])[: 2 * most[number]]
         strays[asked[own[farthest]]] = True
