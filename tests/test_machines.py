@@ -8,6 +8,8 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import numpy as np
 import pytest
@@ -219,3 +221,24 @@ def test_weights_that_are_here_load_without_asking_the_hub(monkeypatch):
     monkeypatch.setattr(ssl.SSLSocket, "send", lambda *_: asked.append(1) or 1 / 0)
     monkeypatch.setattr(socket, "create_connection", lambda *_, **__: asked.append(1) or 1 / 0)
     assert (digest(create_network("resnet18", None)), asked) == (expected, [])
+
+
+def test_the_hub_is_reached_under_a_timeout_of_decades(tmp_path):
+    asked = []
+
+    class Empty(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            asked.append(self.path)
+            self.send_error(404)
+
+    with HTTPServer(("127.0.0.1", 0), Empty) as hub:
+        Thread(target=hub.serve_forever, daemon=True).start()
+        settings = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_ETAG_TIMEOUT": "1500000000",
+        }
+        code = "import cautious.features.weights as w; w.create_network('resnet18', None)"
+        subprocess.run([sys.executable, "-c", code], env=os.environ | settings, capture_output=True)
+        hub.shutdown()
+    assert "/timm/resnet18.a1_in1k/resolve/main/model.safetensors" in asked

@@ -5,7 +5,7 @@ from typing import Any
 
 import timm
 import torch
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import constants, try_to_load_from_cache
 from timm.models import load_state_dict
 from torch import nn
 from xxhash import xxh3_64_intdigest
@@ -14,6 +14,8 @@ from cautious._base.errors import CautiousError, cause, listing
 from cautious.features.spec import ALIASES
 
 _AUXILIARY_HEAD = "AuxLogits"
+# Behind a mirror this is often set to decades, on which the hub's client overflows as it connects.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
 
 
 def check_name(name: str) -> None:
