@@ -63,6 +63,10 @@ def pytest_collection_finish():
     gc.freeze()  # Or every full collection would walk all that torch and the tests have imported.
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # Triton's bindings would report the frozen objects as leaks.
+
+
 @pytest.fixture(autouse=True)
 def _a_gpu_or_its_stand_in(request, monkeypatch):
     marker = request.node.get_closest_marker("cuda")
